@@ -27,7 +27,7 @@ RACE = $$(test "$$($(GO) env CGO_ENABLED)" = 1 && echo -race)
 
 # The interposer is built as tools/hatch_build.py builds it, so that the tests load what users get.
 LIBRARY := python/gofetch/libgofetch.so
-C_SOURCES := $(wildcard preload/*.c)
+C_SOURCES := $(wildcard preload/*.c preload/*/*.c)
 C_FLAGS := -std=gnu11 -O2 -shared -fPIC -fvisibility=hidden -U_FORTIFY_SOURCE -Wall -Wextra -Werror
 C_LIBRARIES := -ldl -lpthread
 compile_interposer = $(VENV_PYTHON) -m ziglang cc -target $(1)-linux-gnu.2.17 $(C_FLAGS) -o $(2) $(C_SOURCES) $(C_LIBRARIES)
@@ -125,7 +125,7 @@ rclone: compilers
 		|| GOBIN="$(RCLONE_PREFIX)/bin" CGO_ENABLED=0 $(GO) install github.com/rclone/rclone@v$(RCLONE_VERSION)
 
 # Renamed into place, since writing to a library crashes the jobs that have it loaded.
-$(LIBRARY): $(C_SOURCES) $(wildcard preload/*.h) preload Makefile | compilers
+$(LIBRARY): $(C_SOURCES) $(wildcard preload/*.h preload/*/*.h) $(sort $(dir $(C_SOURCES))) Makefile | compilers
 	@mkdir -p build
 	$(call compile_interposer,$(shell uname -m),build/libgofetch.so)
 	@mv build/libgofetch.so $@

@@ -2,7 +2,7 @@
 
     python benchmarks/simulator_scale.py [--distinct]
 
-Speed without reading is measured by `go test ./internal/sim -run - -bench Policies`.
+Speed without reading is measured by `go test ./internal/embedding/sim -run - -bench Policies`.
 """
 
 import argparse

@@ -77,7 +77,7 @@ def compile_program(root: Path, output: Path, machine: str, version: str) -> Non
 
 
 def compile_interposer(root: Path, output: Path, machine: str) -> None:
-    sources = sorted(path.relative_to(root) for path in root.glob("preload/*.c"))
+    sources = sorted(path.relative_to(root) for path in root.glob("preload/**/*.c"))
     if not sources:
         sys.exit(f"{root / 'preload'} holds no C files: this copy of GoFetch's source is incomplete.")
     zig = package_folder("ziglang", requirement="ziglang") / "zig"

@@ -13,16 +13,17 @@ import (
 
 // layers lists the packages from the bottom up. Each may import only from lower lines.
 var layers = []string{
-	"config host plain probe sample schedule slowfs tier/keep torchfile trace whole wire bench/corpus",
-	"advise launch nn tier/disk tier/pagecache tier/source",
-	"doctor evict forecast metrics stage tier/s3",
-	"bench idtrace nextrow tier/shared",
-	"engine report sim table trainset warm",
+	"atomicfile config escape host protocol schedule trace",
+	"bench/corpus bench/slowfs cache/eviction cache/sample diagnose/probe ml/torchfile",
+	"cache/disk cache/pagecache diagnose/advise ml/nn source supervisor",
+	"diagnose/doctor diagnose/metrics embedding/evict predict source/s3 stage",
+	"bench embedding/idtrace embedding/nextrow source/shared",
+	"diagnose/report embedding/sim embedding/table embedding/trainset engine warm",
 	"cli",
 }
 
 // pure packages decide, and leave all I/O to their callers.
-var pure = []string{"advise", "evict", "schedule", "tier/keep"}
+var pure = []string{"cache/eviction", "diagnose/advise", "embedding/evict", "schedule"}
 
 func layerOf(name string) int {
 	return slices.IndexFunc(layers, func(line string) bool { return slices.Contains(strings.Fields(line), name) })

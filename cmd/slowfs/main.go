@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"gofetch/internal/slowfs"
+	"gofetch/internal/bench/slowfs"
 )
 
 const (

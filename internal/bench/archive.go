@@ -16,10 +16,10 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"gofetch/internal/atomicfile"
+	"gofetch/internal/escape"
 	"gofetch/internal/host"
-	"gofetch/internal/plain"
-	"gofetch/internal/whole"
-	"gofetch/internal/wire"
+	"gofetch/internal/protocol"
 )
 
 // SummaryFile is the one in a folder of results that a report is made from.
@@ -95,7 +95,7 @@ func (a *archive) save() error {
 		}
 	}
 	for name, fill := range map[string]func(io.Writer) error{SummaryFile: asJSON(a.Summary), "predictor_accuracy.json": asJSON(a.accuracy()), "runs.csv": a.writeRuns} {
-		if err := whole.Write(filepath.Join(a.folder, name), fill); err != nil {
+		if err := atomicfile.Write(filepath.Join(a.folder, name), fill); err != nil {
 			return err
 		}
 	}
@@ -133,7 +133,7 @@ func (a *archive) writeRuns(w io.Writer) error {
 			rows = append(rows, slices.Concat([]string{
 				"1", r.Dataset, string(r.Mode), fmt.Sprint(r.Number), fmt.Sprint(r.Workers), fmt.Sprint(r.Samples), number(r.Seconds + r.CopySeconds),
 				number(r.CopySeconds), number(r.WaitSeconds), number(r.Speed()), fmt.Sprint(r.PeakMemory),
-			}, ofEngine, []string{"crc-" + r.Digest, plain.Cell(d.Storage)}))
+			}, ofEngine, []string{"crc-" + r.Digest, escape.Cell(d.Storage)}))
 		}
 	}
 	return csv.NewWriter(w).WriteAll(rows)
@@ -143,7 +143,7 @@ func (a *archive) writeRuns(w io.Writer) error {
 type accuracy struct {
 	Dataset   string `json:"dataset"`
 	Predictor Mode   `json:"predictor"`
-	wire.PredictorTotals
+	protocol.PredictorTotals
 	// Coverage is the share of opens that it foretold.
 	Coverage float64         `json:"coverage"`
 	Training json.RawMessage `json:"training,omitempty"`
@@ -156,11 +156,11 @@ func (a *archive) accuracy() any {
 			one, opens := accuracy{Dataset: d.Name, Predictor: mode}, int64(0)
 			for _, run := range a.runsOf(d.Name) {
 				if e := run.engine; run.Mode == mode && e != nil {
-					own := map[Mode]wire.PredictorTotals{Plan: {Right: e.PlanRight, Wrong: e.PlannedUnread}, Markov: e.Guesses.Markov, GRU: e.Guesses.GRU}[mode]
+					own := map[Mode]protocol.PredictorTotals{Plan: {Right: e.PlanRight, Wrong: e.PlannedUnread}, Markov: e.Guesses.Markov, GRU: e.Guesses.GRU}[mode]
 					one.Right, one.Wrong, opens = one.Right+own.Right, one.Wrong+own.Wrong, opens+e.Opens
 				}
 			}
-			if one.Accuracy, one.Coverage = wire.Ratio(one.Right, one.Right+one.Wrong), wire.Ratio(one.Right, opens); mode == GRU {
+			if one.Accuracy, one.Coverage = protocol.Ratio(one.Right, one.Right+one.Wrong), protocol.Ratio(one.Right, opens); mode == GRU {
 				one.Training = d.training
 			}
 			if opens > 0 {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/bench/corpus"
-	"gofetch/internal/launch"
+	"gofetch/internal/supervisor"
 )
 
 // Mode is one way to run the job.
@@ -120,7 +120,7 @@ func (s *Suite) enter(ctx context.Context) (leave func(), err error) {
 	if s.program, err = os.Executable(); err != nil {
 		return nil, err
 	}
-	packageDir, err := launch.PackageDir()
+	packageDir, err := supervisor.PackageDir()
 	if err != nil {
 		return nil, err
 	}

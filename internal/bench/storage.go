@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/bench/corpus"
+	"gofetch/internal/bench/slowfs"
 	"gofetch/internal/host"
-	"gofetch/internal/slowfs"
-	"gofetch/internal/tier/source"
+	"gofetch/internal/source"
 )
 
 // MountCommand is the hidden command under which this program serves a slowed mount.

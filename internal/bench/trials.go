@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"time"
 
-	"gofetch/internal/advise"
 	"gofetch/internal/bench/corpus"
-	"gofetch/internal/wire"
+	"gofetch/internal/diagnose/advise"
+	"gofetch/internal/protocol"
 )
 
 // traceSeed shuffles the traced epochs. Timed runs have other seeds, or a predictor would be tested on the order that it learned.
@@ -190,7 +190,7 @@ func (t *trials) time(ctx context.Context, mode Mode, number int) (run Run, err 
 
 // engineSummary is what the suite reads of a run's summary.
 type engineSummary struct {
-	wire.Totals
+	protocol.Totals
 	Verdict advise.Verdict
 	Notes   []string
 }

@@ -21,9 +21,9 @@ import (
 	"gofetch/internal/bench"
 	"gofetch/internal/bench/corpus"
 	"gofetch/internal/config"
+	"gofetch/internal/diagnose/report"
+	"gofetch/internal/escape"
 	"gofetch/internal/host"
-	"gofetch/internal/plain"
-	"gofetch/internal/report"
 )
 
 // benchmark is one `gofetch bench`.
@@ -181,7 +181,7 @@ func (b *benchmark) run(cmd *cobra.Command) error {
 		return err
 	}
 	b.Sources.Say = func(format string, values ...any) {
-		cmd.PrintErrln("gofetch:", plain.Text(fmt.Sprintf(format, values...)))
+		cmd.PrintErrln("gofetch:", escape.Text(fmt.Sprintf(format, values...)))
 	}
 	b.Command = config.HideSecrets("gofetch " + strings.Join(os.Args[1:], " "))
 	runtime.LockOSThread() // the jobs' parent-death signal is tied to this thread
@@ -206,7 +206,7 @@ func (b *benchmark) run(cmd *cobra.Command) error {
 
 func printBenchmark(w io.Writer, summary bench.Summary) {
 	for _, d := range summary.Datasets {
-		fmt.Fprintf(w, "\n%s: %s\n", d.Name, plain.Text(summary.Describe(d)))
+		fmt.Fprintf(w, "\n%s: %s\n", d.Name, escape.Text(summary.Describe(d)))
 		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', tabwriter.AlignRight)
 		for _, row := range d.Table() {
 			fmt.Fprintf(table, "%-21s\t%s\t\n", row[0], strings.Join(row[1:], "\t"))
@@ -214,7 +214,7 @@ func printBenchmark(w io.Writer, summary bench.Summary) {
 		table.Flush()
 	}
 	for _, note := range summary.Notes {
-		fmt.Fprintln(w, "note:", plain.Text(note))
+		fmt.Fprintln(w, "note:", escape.Text(note))
 	}
 }
 

@@ -12,12 +12,12 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"gofetch/internal/cache/disk"
 	"gofetch/internal/config"
+	"gofetch/internal/diagnose/report"
+	"gofetch/internal/escape"
 	"gofetch/internal/host"
-	"gofetch/internal/plain"
-	"gofetch/internal/report"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/tier/s3"
+	"gofetch/internal/source/s3"
 	"gofetch/internal/warm"
 )
 
@@ -62,7 +62,7 @@ type visit struct {
 
 func (v visit) say(format string, values ...any) {
 	if !v.asJSON {
-		v.PrintErrln("gofetch:", plain.Text(fmt.Sprintf(format, values...)))
+		v.PrintErrln("gofetch:", escape.Text(fmt.Sprintf(format, values...)))
 	}
 }
 
@@ -162,7 +162,7 @@ func listCache(v visit) ([]disk.Listing, error) {
 		if set.Samples != "" {
 			set.Root += " (" + set.Samples + " samples)"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", humanize.Comma(set.Files), report.Bytes(set.Bytes), pinned, used, plain.Text(set.Root))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", humanize.Comma(set.Files), report.Bytes(set.Bytes), pinned, used, escape.Text(set.Root))
 		all.Files, all.Bytes = all.Files+set.Files, all.Bytes+set.Bytes
 	}
 	err = table.Flush()

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"gofetch/internal/config"
-	"gofetch/internal/launch"
-	"gofetch/internal/plain"
+	"gofetch/internal/escape"
+	"gofetch/internal/supervisor"
 )
 
 func daemonCommand() *cobra.Command {
@@ -38,17 +38,17 @@ They must see the socket, the cache directory and the data at the same paths as 
 			return err
 		}
 		if *check {
-			return launch.CheckDaemon(cmp.Or(string(socket), launch.DefaultSocket()))
+			return supervisor.CheckDaemon(cmp.Or(string(socket), supervisor.DefaultSocket()))
 		}
 		chosen, err := settings()
 		if err != nil {
 			return err
 		}
-		daemon := launch.Daemon{Socket: string(socket), Owner: *owner}
+		daemon := supervisor.Daemon{Socket: string(socket), Owner: *owner}
 		if *owner != 0 {
 			daemon.Socket = ""
 		} else if socket == "" {
-			daemon.Socket = launch.DefaultSocket()
+			daemon.Socket = supervisor.DefaultSocket()
 		}
 		record, stop, err := recordDaemon(chosen.Watching)
 		if err != nil {
@@ -61,7 +61,7 @@ They must see the socket, the cache directory and the data at the same paths as 
 				ready := map[string]any{"socket": daemon.Socket, "board": board, "environment": append([]string{}, chosen.JobEnvironment()...)}
 				_ = printJSON(os.Stdout, ready) // a reader may have left
 			} else {
-				fmt.Fprintln(os.Stderr, "gofetch: the daemon is listening on", plain.Text(daemon.Socket))
+				fmt.Fprintln(os.Stderr, "gofetch: the daemon is listening on", escape.Text(daemon.Socket))
 			}
 			if *owner != 0 {
 				_, _ = os.Stdout.Close(), os.Stderr.Close() // its starter reads both to their end

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"gofetch/internal/config"
-	"gofetch/internal/metrics"
-	"gofetch/internal/plain"
-	"gofetch/internal/wire"
+	"gofetch/internal/diagnose/metrics"
+	"gofetch/internal/escape"
+	"gofetch/internal/protocol"
 )
 
 // recordDaemon prepares a daemon's metrics, for record to start once its board has an address.
@@ -22,12 +22,12 @@ func recordDaemon(settings config.Watching) (record func(board string), stop fun
 	}
 	complain := func(err error) {
 		if err != nil {
-			fmt.Fprintln(os.Stderr, "gofetch: the metrics were not all written:", plain.Text(err.Error()))
+			fmt.Fprintln(os.Stderr, "gofetch: the metrics were not all written:", escape.Text(err.Error()))
 		}
 	}
 	record = func(address string) {
 		_, path, _ := strings.Cut(address, ":")
-		board, err := wire.OpenPath(path)
+		board, err := protocol.OpenPath(path)
 		if complain(err); err == nil {
 			recorder.Start(board.Status)
 		}

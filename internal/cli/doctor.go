@@ -11,11 +11,11 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"gofetch/internal/advise"
 	"gofetch/internal/config"
-	"gofetch/internal/doctor"
-	"gofetch/internal/plain"
-	"gofetch/internal/report"
+	"gofetch/internal/diagnose/advise"
+	"gofetch/internal/diagnose/doctor"
+	"gofetch/internal/diagnose/report"
+	"gofetch/internal/escape"
 )
 
 func doctorCommand() *cobra.Command {
@@ -58,7 +58,7 @@ are read for a few seconds, and nothing is written there.`,
 
 func printFindings(w io.Writer, f doctor.Findings) {
 	say := func(topic, format string, values ...any) {
-		fmt.Fprintf(w, "%-10s %s\n", topic, plain.Text(fmt.Sprintf(format, values...)))
+		fmt.Fprintf(w, "%-10s %s\n", topic, escape.Text(fmt.Sprintf(format, values...)))
 	}
 	d, s, b, h, g := f.Dataset, f.Storage, f.Budgets, f.Hooks, f.GPUDirect
 	say("path", "%s", f.Path)

@@ -4,16 +4,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"gofetch/internal/engine"
-	"gofetch/internal/launch"
+	"gofetch/internal/supervisor"
 )
 
 func engineCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:    launch.EngineCommand,
+		Use:    supervisor.EngineCommand,
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, in, err := launch.Inherit(cmd.Context())
+			ctx, in, err := supervisor.Inherit(cmd.Context())
 			if err != nil {
 				return err
 			}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gofetch/internal/idtrace"
+	"gofetch/internal/embedding/idtrace"
 )
 
 // idTraceFlags are the flags of the commands that take a trace of ids and a cache size.

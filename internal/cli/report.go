@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gofetch/internal/atomicfile"
 	"gofetch/internal/bench"
-	"gofetch/internal/plain"
-	"gofetch/internal/report"
-	"gofetch/internal/whole"
+	"gofetch/internal/diagnose/report"
+	"gofetch/internal/escape"
 )
 
 func reportCommand() *cobra.Command {
@@ -54,7 +54,7 @@ or is a folder of results from "gofetch bench". - is standard input.`,
 		if err := saveReport(*out, page); err != nil {
 			return fmt.Errorf("cannot write the report: %w", err)
 		}
-		cmd.PrintErrln("gofetch: wrote", plain.Text(*out))
+		cmd.PrintErrln("gofetch: wrote", escape.Text(*out))
 		return nil
 	}
 	return cmd
@@ -84,4 +84,4 @@ func addInput(page *report.Page, path string, from io.Reader) error {
 	return nil
 }
 
-func saveReport(path string, page report.Page) error { return whole.Write(path, page.WriteHTML) }
+func saveReport(path string, page report.Page) error { return atomicfile.Write(path, page.WriteHTML) }

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gofetch/internal/config"
-	"gofetch/internal/plain"
+	"gofetch/internal/escape"
 )
 
 // version is set at build time from the Python package's version.
@@ -56,9 +56,9 @@ func Main(ctx context.Context, args []string) int {
 // errorText keeps the paths in an error from acting on the terminal. Cobra's own errors have several lines.
 func errorText(err error) string {
 	if before, suggestions, found := strings.Cut(err.Error(), "\n\nDid you mean this?"); found && strings.HasPrefix(before, "unknown command") {
-		return plain.Text(before) + "; did you mean " + plain.Text(strings.Join(strings.Fields(suggestions), " or ")) + "?"
+		return escape.Text(before) + "; did you mean " + escape.Text(strings.Join(strings.Fields(suggestions), " or ")) + "?"
 	}
-	return plain.Text(err.Error())
+	return escape.Text(err.Error())
 }
 
 func printJSON(w io.Writer, value any) error {

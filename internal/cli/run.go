@@ -14,13 +14,13 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"gofetch/internal/atomicfile"
 	"gofetch/internal/config"
+	"gofetch/internal/diagnose/metrics"
+	"gofetch/internal/diagnose/report"
+	"gofetch/internal/escape"
 	"gofetch/internal/host"
-	"gofetch/internal/launch"
-	"gofetch/internal/metrics"
-	"gofetch/internal/plain"
-	"gofetch/internal/report"
-	"gofetch/internal/whole"
+	"gofetch/internal/supervisor"
 )
 
 func runCommand() *cobra.Command {
@@ -76,8 +76,8 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 		if err != nil {
 			return err
 		}
-		result, err := launch.Run(command, chosen, string(daemon), recorder.Start)
-		if failure := (*launch.StartError)(nil); errors.As(err, &failure) {
+		result, err := supervisor.Run(command, chosen, string(daemon), recorder.Start)
+		if failure := (*supervisor.StartError)(nil); errors.As(err, &failure) {
 			fmt.Fprintln(os.Stderr, "gofetch:", config.HideSecrets(failure.Error()))
 			return exitStatus(failure.Status)
 		} else if err != nil {
@@ -94,12 +94,12 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 		}
 		if summaryPath != "" {
 			if err := saveJSON(string(summaryPath), summary); err != nil {
-				fmt.Fprintln(os.Stderr, "gofetch: cannot write the summary:", plain.Text(err.Error()))
+				fmt.Fprintln(os.Stderr, "gofetch: cannot write the summary:", escape.Text(err.Error()))
 			}
 		}
 		if reportPath != "" {
 			if err := saveReport(string(reportPath), report.Page{Runs: []report.Summary{summary}}); err != nil {
-				fmt.Fprintln(os.Stderr, "gofetch: cannot write the report:", plain.Text(err.Error()))
+				fmt.Fprintln(os.Stderr, "gofetch: cannot write the report:", escape.Text(err.Error()))
 			}
 		}
 		result.EndAlike()
@@ -151,5 +151,5 @@ func writable(path string) error {
 }
 
 func saveJSON(path string, value any) error {
-	return whole.Write(path, func(w io.Writer) error { return printJSON(w, value) })
+	return atomicfile.Write(path, func(w io.Writer) error { return printJSON(w, value) })
 }

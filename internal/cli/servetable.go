@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gofetch/internal/evict"
-	"gofetch/internal/nextrow"
-	"gofetch/internal/table"
+	"gofetch/internal/embedding/evict"
+	"gofetch/internal/embedding/nextrow"
+	"gofetch/internal/embedding/table"
 )
 
 // tableSettings is Settings in python/gofetch/embedding/_server.py.

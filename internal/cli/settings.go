@@ -2,7 +2,7 @@ package cli
 
 import (
 	"gofetch/internal/config"
-	"gofetch/internal/tier/shared"
+	"gofetch/internal/source/shared"
 )
 
 // checked also refuses settings whose fault an engine would only meet once the job is running.

@@ -17,11 +17,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gofetch/internal/evict"
+	"gofetch/internal/embedding/evict"
+	"gofetch/internal/embedding/idtrace"
+	"gofetch/internal/embedding/nextrow"
+	"gofetch/internal/embedding/sim"
 	"gofetch/internal/host"
-	"gofetch/internal/idtrace"
-	"gofetch/internal/nextrow"
-	"gofetch/internal/sim"
 )
 
 // simulation is one `gofetch sim`: its flags, and what they name.

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"gofetch/internal/config"
-	"gofetch/internal/plain"
-	"gofetch/internal/report"
-	"gofetch/internal/wire"
+	"gofetch/internal/diagnose/report"
+	"gofetch/internal/escape"
+	"gofetch/internal/protocol"
 )
 
 func statusCommand() *cobra.Command {
@@ -45,7 +45,7 @@ func statusCommand() *cobra.Command {
 		fmt.Fprintln(table, "ENGINE\tJOB\tSTATE\tOPENS\tLOCAL\tFETCHED\tIN FLIGHT\tCACHE\tCOMMAND")
 		for _, s := range engines {
 			fmt.Fprintf(table, "%d\t%d\t%s\t%d\t%s\t%s\t%d\t%s of %s\t%s\n", s.PID, s.JobPID, s.State, s.Opens, report.Percent(s.HitRate),
-				report.Bytes(s.BytesFetched+s.BytesWarmed), s.InFlight, report.Bytes(s.CacheBytes), report.Bytes(s.CacheBudget), plain.Text(s.Command))
+				report.Bytes(s.BytesFetched+s.BytesWarmed), s.InFlight, report.Bytes(s.CacheBytes), report.Bytes(s.CacheBudget), escape.Text(s.Command))
 		}
 		return table.Flush()
 	}
@@ -53,9 +53,9 @@ func statusCommand() *cobra.Command {
 }
 
 // runningEngines lists those that use a cache directory, or all if it is empty.
-func runningEngines(cacheDir string) ([]wire.Status, error) {
-	engines, err := wire.Running()
-	return slices.DeleteFunc(engines, func(s wire.Status) bool { return cacheDir != "" && !sameFile(s.CacheDir, cacheDir) }), err
+func runningEngines(cacheDir string) ([]protocol.Status, error) {
+	engines, err := protocol.Running()
+	return slices.DeleteFunc(engines, func(s protocol.Status) bool { return cacheDir != "" && !sameFile(s.CacheDir, cacheDir) }), err
 }
 
 func sameFile(a, b string) bool {

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"gofetch/internal/config"
-	"gofetch/internal/report"
+	"gofetch/internal/diagnose/report"
 )
 
 const noJobs = "No job is running under GoFetch. Start one with `gofetch run -- python train.py`."

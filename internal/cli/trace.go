@@ -15,11 +15,11 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"gofetch/internal/atomicfile"
 	"gofetch/internal/config"
-	"gofetch/internal/plain"
-	"gofetch/internal/report"
+	"gofetch/internal/diagnose/report"
+	"gofetch/internal/escape"
 	"gofetch/internal/trace"
-	"gofetch/internal/whole"
 )
 
 func traceCommand() *cobra.Command {
@@ -81,7 +81,7 @@ func traceListCommand() *cobra.Command {
 		fmt.Fprintln(table, "RUN\tSTARTED\tSECONDS\tOPENS\tFILES\tREAD\tHOST\tCOMMAND")
 		for _, r := range runs {
 			fmt.Fprintf(table, "%d\t%s\t%.1f\t%s\t%s\t%s\t%s\t%s\n", r.ID, r.Started.Format(time.DateTime), r.Seconds,
-				humanize.Comma(r.Opens), humanize.Comma(r.Files), report.Bytes(r.Bytes), plain.Text(r.Host), plain.Text(r.Command))
+				humanize.Comma(r.Opens), humanize.Comma(r.Files), report.Bytes(r.Bytes), escape.Text(r.Host), escape.Text(r.Command))
 		}
 		return table.Flush()
 	}
@@ -147,5 +147,5 @@ func replaceFile(path, input string, write func(io.Writer) error) error {
 	if from, _ := os.Stat(input); err == nil && os.SameFile(old, from) {
 		return fmt.Errorf("%s is the trace database itself; choose another --out", path)
 	}
-	return whole.Write(path, write)
+	return atomicfile.Write(path, write)
 }

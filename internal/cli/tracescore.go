@@ -10,9 +10,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"gofetch/internal/forecast"
-	"gofetch/internal/report"
-	"gofetch/internal/tier/source"
+	"gofetch/internal/diagnose/report"
+	"gofetch/internal/predict"
+	"gofetch/internal/source"
 	"gofetch/internal/trace"
 )
 
@@ -43,21 +43,21 @@ so score it on a run that was recorded afterwards. No file is read, only listed 
 		} else if !settings.Guesses() {
 			return errors.New("only learned predictors can be scored; choose --predictor markov or gru")
 		}
-		options := forecast.Options{Markov: settings.UsesMarkov(), List: lister(), Confidence: settings.Confidence, TopK: int(settings.TopK)}
+		options := predict.Options{Markov: settings.UsesMarkov(), List: lister(), Confidence: settings.Confidence, TopK: int(settings.TopK)}
 		if model, _ := settings.ModelPath(); model != "" {
-			if options.Model, err = forecast.LoadModel(model); err != nil {
+			if options.Model, err = predict.LoadModel(model); err != nil {
 				return err
 			}
 		}
-		forecaster := forecast.NewForecaster(options)
-		score, err := forecast.Replay(forecaster, func(visit func(*forecast.Access)) error {
-			return errors.Join(db.Each(cmd.Context(), forecast.Earlier(time.Time{}), func(a *trace.Access) error {
+		forecaster := predict.NewForecaster(options)
+		score, err := predict.Replay(forecaster, func(visit func(*predict.Access)) error {
+			return errors.Join(db.Each(cmd.Context(), predict.Earlier(time.Time{}), func(a *trace.Access) error {
 				if a.Run < *run {
-					forecaster.Learn(new(forecast.AccessOf(a)))
+					forecaster.Learn(new(predict.AccessOf(a)))
 				}
 				return nil
 			}), db.Each(cmd.Context(), trace.Filter{Run: *run, Jumps: true}, func(a *trace.Access) error {
-				visit(new(forecast.AccessOf(a)))
+				visit(new(predict.AccessOf(a)))
 				return nil
 			}))
 		}, sizeOf)
@@ -74,18 +74,18 @@ so score it on a run that was recorded afterwards. No file is read, only listed 
 	return cmd
 }
 
-func lister() func(string) *forecast.Listing {
-	listings := map[string]*forecast.Listing{}
-	return func(folder string) *forecast.Listing {
+func lister() func(string) *predict.Listing {
+	listings := map[string]*predict.Listing{}
+	return func(folder string) *predict.Listing {
 		if listings[folder] == nil {
-			listings[folder] = forecast.NewListing(source.List(folder))
+			listings[folder] = predict.NewListing(source.List(folder))
 		}
 		return listings[folder]
 	}
 }
 
 // sizeOf is -1 for a file that is missing from its folder, and 0 where the data is not on this machine at all.
-func sizeOf(item forecast.Item) int64 {
+func sizeOf(item predict.Item) int64 {
 	if item.Length > 0 {
 		return item.Length
 	}

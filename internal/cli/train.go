@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gofetch/internal/nextrow"
-	"gofetch/internal/nn"
-	"gofetch/internal/trainset"
+	"gofetch/internal/embedding/nextrow"
+	"gofetch/internal/embedding/trainset"
+	"gofetch/internal/ml/nn"
 )
 
 // trainingJob is what python/gofetch/training is asked to do.

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gofetch/internal/host"
-	"gofetch/internal/launch"
+	"gofetch/internal/supervisor"
 )
 
 // checkTrainer finds what would fail only after the examples have been made.
@@ -66,7 +66,7 @@ main(sys.argv[2])
 `
 
 func runTrainer(ctx context.Context, cmd *cobra.Command, python string, job any) error {
-	packageDir, err := launch.PackageDir()
+	packageDir, err := supervisor.PackageDir()
 	if err != nil {
 		return err
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"gofetch/internal/config"
-	"gofetch/internal/forecast"
+	"gofetch/internal/embedding/trainset"
+	"gofetch/internal/predict"
 	"gofetch/internal/trace"
-	"gofetch/internal/trainset"
 )
 
 // gruJob is what python/gofetch/training/gru.py is asked to do.
@@ -53,8 +53,8 @@ Record with "gofetch run --traces FILE" first. A run uses the model if it lies a
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if job.Epochs < 0 {
 			return errors.New("--epochs cannot be negative")
-		} else if job.Hidden < 1 || job.Hidden > forecast.MaxHidden {
-			return fmt.Errorf("--hidden must be from 1 to %d", forecast.MaxHidden)
+		} else if job.Hidden < 1 || job.Hidden > predict.MaxHidden {
+			return fmt.Errorf("--hidden must be from 1 to %d", predict.MaxHidden)
 		}
 		db, settings, err := open(args)
 		if err != nil {
@@ -65,9 +65,9 @@ Record with "gofetch run --traces FILE" first. A run uses the model if it lies a
 		if err := checkTrainer(job.Out, *python, settings.Traces); err != nil {
 			return err
 		}
-		recording := forecast.NewRecording()
-		if err := db.Each(cmd.Context(), forecast.Earlier(time.Time{}), func(a *trace.Access) error {
-			recording.Add(new(forecast.AccessOf(a)))
+		recording := predict.NewRecording()
+		if err := db.Each(cmd.Context(), predict.Earlier(time.Time{}), func(a *trace.Access) error {
+			recording.Add(new(predict.AccessOf(a)))
 			return nil
 		}); err != nil {
 			return err
@@ -76,7 +76,7 @@ Record with "gofetch run --traces FILE" first. A run uses the model if it lies a
 			return fmt.Errorf("%s holds %d accesses, and training needs at least %d; record a run with `gofetch run --traces`",
 				settings.Traces, recording.Len(), leastAccesses)
 		}
-		job.Items, job.Rows = recording.Items(), min(recording.Items()+1, forecast.MaxRows)
+		job.Items, job.Rows = recording.Items(), min(recording.Items()+1, predict.MaxRows)
 		return train(cmd, *python, &job, &job.Examples, func(dir string) error { return trainset.WriteGRU(dir, recording, job.Rows) })
 	}
 	return cmd

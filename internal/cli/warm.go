@@ -17,8 +17,8 @@ import (
 	"golang.org/x/term"
 
 	"gofetch/internal/config"
-	"gofetch/internal/plain"
-	"gofetch/internal/report"
+	"gofetch/internal/diagnose/report"
+	"gofetch/internal/escape"
 	"gofetch/internal/warm"
 )
 
@@ -185,7 +185,7 @@ func (o warmOutcome) print(w io.Writer, onlyTrouble bool) {
 		lines = append(lines, warm.Files(o.Failed)+" could not be read")
 	}
 	for _, line := range lines {
-		fmt.Fprintln(w, "gofetch:", plain.Text(line))
+		fmt.Fprintln(w, "gofetch:", escape.Text(line))
 	}
 }
 

@@ -12,13 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gofetch/internal/cache/disk"
 	"gofetch/internal/config"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/wire"
+	"gofetch/internal/protocol"
 )
 
 // sources writes settled files, which stay in the page cache.
-func sources(tb testing.TB, count, size int) (entries []wire.Entry) {
+func sources(tb testing.TB, count, size int) (entries []protocol.Entry) {
 	dir, content, past := tb.TempDir(), make([]byte, size), time.Now().Add(-time.Hour)
 	_, _ = rand.Read(content)
 	for i := range count {
@@ -26,7 +26,7 @@ func sources(tb testing.TB, count, size int) (entries []wire.Entry) {
 		if os.WriteFile(path, content, 0o600) != nil || os.Chtimes(path, past, past) != nil {
 			tb.Fatal("cannot write", path)
 		}
-		entries = append(entries, wire.Entry{Path: path, Batch: int64(i / 64)})
+		entries = append(entries, protocol.Entry{Path: path, Batch: int64(i / 64)})
 	}
 	return entries
 }
@@ -37,7 +37,7 @@ func running(tb testing.TB) *Engine {
 		tb.Fatal(err)
 	}
 	defer file.Close()
-	board, err := wire.Create(file, time.Minute)
+	board, err := protocol.Create(file, time.Minute)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -53,18 +53,18 @@ func running(tb testing.TB) *Engine {
 }
 
 // read plays a job that opens each file of a plan as soon as it has a copy.
-func read(e *Engine, id int64, entries []wire.Entry) {
-	e.take(wire.Message{Loader: "job", Plan: id, Kind: wire.Samples, Entries: append([]wire.Entry(nil), entries...)})
+func read(e *Engine, id int64, entries []protocol.Entry) {
+	e.take(protocol.Message{Loader: "job", Plan: id, Kind: protocol.Samples, Entries: append([]protocol.Entry(nil), entries...)})
 	for at := 0; at < len(entries); {
 		e.mu.Lock()
 		before := at
 		for ; at < len(entries); at++ {
-			if f := e.files[entries[at].Path]; f.busy || f.started == 0 || f.verdict.State != wire.Copy {
+			if f := e.files[entries[at].Path]; f.busy || f.started == 0 || f.verdict.State != protocol.Copy {
 				break
 			}
-			e.handle(&wire.Event{Kind: wire.Opened, A: wire.FromCopy | wire.InSample, Text: entries[at].Path})
+			e.handle(&protocol.Event{Kind: protocol.Opened, A: protocol.FromCopy | protocol.InSample, Text: entries[at].Path})
 			if at%64 == 63 {
-				e.handle(&wire.Event{Kind: wire.Progress, A: id, B: entries[at].Batch + 1})
+				e.handle(&protocol.Event{Kind: protocol.Progress, A: id, B: entries[at].Batch + 1})
 			}
 		}
 		e.dispatch()

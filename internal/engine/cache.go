@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"gofetch/internal/cache/disk"
 	"gofetch/internal/host"
-	"gofetch/internal/tier/disk"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gofetch/internal/advise"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/wire"
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/diagnose/advise"
+	"gofetch/internal/protocol"
 )
 
 const (
@@ -61,12 +61,12 @@ type costMeter struct {
 	fetchTime, fetches float64
 }
 
-func readQuantities(b *wire.Board) [quantities]int64 {
+func readQuantities(b *protocol.Board) [quantities]int64 {
 	c, d := &b.Counters, &b.Decoded
 	var own unix.Rusage
 	_ = unix.Getrusage(unix.RUSAGE_SELF, &own) // cannot fail for this process
 	return [...]int64{
-		sumElapsed: wire.Now(), sumBatches: c.Batches.Load(), sumLoopWait: c.LoopWait.Load(),
+		sumElapsed: protocol.Now(), sumBatches: c.Batches.Load(), sumLoopWait: c.LoopWait.Load(),
 		sumSamples: c.Samples.Load(), sumSampleTime: c.SampleCPU.Load(), sumProcessTime: d.ProcessTime.Load(),
 		sumEngineTime: own.Utime.Nano() + own.Stime.Nano(), sumFetches: c.FetchedFiles.Load(),
 		sumSampleClock: c.SampleTime.Load() - c.OpenWait.Load() - d.ColdTime.Load(),

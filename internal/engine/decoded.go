@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gofetch/internal/sample"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/wire"
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/sample"
+	"gofetch/internal/protocol"
 )
 
 const (
@@ -31,16 +31,16 @@ const (
 // the job as credit, and publishes the drafts that the job reports. split.go decides how much room.
 type decoded struct {
 	engine   *Engine
-	counters *wire.DecodedCounters
+	counters *protocol.DecodedCounters
 	peers    sampleStore // nil unless samples are shared between machines
 	errands  chan func(context.Context)
 	held     atomic.Int64 // bytes of memory
 
 	mu     sync.Mutex // guards all down to looked
-	inbox  []wire.Event
+	inbox  []protocol.Event
 	root   string
 	source sourceMeter
-	looked map[wire.Key]struct{} // files whose samples the peers have been asked for
+	looked map[protocol.Key]struct{} // files whose samples the peers have been asked for
 
 	// The rest belong to tend.
 	store    *disk.Store
@@ -57,7 +57,7 @@ func newDecoded(e *Engine) *decoded {
 	d := &decoded{engine: e, counters: &e.board.Decoded, errands: make(chan func(context.Context), errandLimit)}
 	d.reset(nil)
 	if e.settings.CacheSize == 0 || e.settings.Decoding.Size == 0 {
-		d.counters.Looking.Store(wire.LookNever)
+		d.counters.Looking.Store(protocol.LookNever)
 	}
 	return d
 }
@@ -87,7 +87,7 @@ func (d *decoded) tend(ctx context.Context, handled <-chan struct{}) {
 		}
 		if d.store != nil {
 			d.settle()
-			d.divide(wire.Now())
+			d.divide(protocol.Now())
 			d.grant(sample.Prepared)
 			d.grant(sample.Decoded)
 			d.written -= d.written / 8
@@ -116,11 +116,11 @@ func (d *decoded) leave() {
 }
 
 // handle is called under the engine's lock.
-func (d *decoded) handle(event *wire.Event) {
+func (d *decoded) handle(event *protocol.Event) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	// Drafts are bounded by the credit, and are never dropped.
-	if len(d.inbox) < inboxLimit || event.Text == wire.WroteDecoded || event.Text == wire.WrotePrepared {
+	if len(d.inbox) < inboxLimit || event.Text == protocol.WroteDecoded || event.Text == protocol.WrotePrepared {
 		d.inbox = append(d.inbox, *event)
 	}
 }
@@ -130,9 +130,9 @@ func (d *decoded) fetched(f *file, o *order, r *outcome) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.root = cmp.Or(d.root, o.root)
-	if r.verdict.State == wire.Copy {
-		if d.source.saw(r.seen.Facts.Size); r.bytes > 0 {
-			d.source.fetched(o.task.began, wire.Now(), r.bytes)
+	if r.verdict.State == protocol.Copy {
+		if d.source.saw(r.seen.Stat.Size); r.bytes > 0 {
+			d.source.fetched(o.task.began, protocol.Now(), r.bytes)
 		}
 		if o.planned {
 			d.askPeers(f.key, r)
@@ -158,22 +158,22 @@ func (d *decoded) settle() {
 		event := &events[i]
 		key := disk.Key{Low: uint64(event.A), High: uint64(event.B)}
 		switch event.Text {
-		case wire.SampleRead:
+		case protocol.SampleRead:
 			read = append(read, key)
-		case wire.WroteDecoded:
+		case protocol.WroteDecoded:
 			if d.adopt(sample.Decoded, key) {
 				d.tellPeers(key)
 			}
-		case wire.WrotePrepared:
+		case protocol.WrotePrepared:
 			d.adopt(sample.Prepared, key)
 		case fromPeers:
 			if d.adopt(sample.Decoded, key) {
 				d.counters.FromShared.Add(1)
 			}
-		case wire.SampleDamaged:
+		case protocol.SampleDamaged:
 			d.counters.Damaged.Add(1)
 			d.check(d.store.DiscardSample(key))
-		case wire.WriteFailed:
+		case protocol.WriteFailed:
 			cause := unix.Errno(event.B)
 			d.check(d.store.Unreserve(0, cause == unix.ENOSPC || cause == unix.EDQUOT))
 			d.check(cause)
@@ -214,7 +214,7 @@ func (d *decoded) openRow(kind sample.Kind) (err error) {
 // check reports whether a step worked. After a failure no credit is given for a while.
 func (d *decoded) check(err error) bool {
 	if err != nil {
-		d.failedAt = wire.Now()
+		d.failedAt = protocol.Now()
 		if !d.noted && !errors.Is(err, disk.ErrGone) {
 			d.noted = true
 			d.engine.note(fmt.Sprintf("some samples could not be kept in the cache directory: %v", err))
@@ -227,7 +227,7 @@ func (d *decoded) check(err error) bool {
 func (d *decoded) grant(kind sample.Kind) {
 	credit := d.credit(kind)
 	wanted := min(d.split.shares[kind]-d.split.room.Used[kind]-d.owed[kind]+credit.Load(), max(leastCredit, 2*d.written))
-	if d.failedAt != 0 && wire.Now()-d.failedAt < int64(retryAfter) {
+	if d.failedAt != 0 && protocol.Now()-d.failedAt < int64(retryAfter) {
 		wanted = 0
 	}
 	switch has := credit.Load(); {
@@ -248,7 +248,7 @@ func (d *decoded) grant(kind sample.Kind) {
 }
 
 func (d *decoded) storing() bool {
-	return d.counters.Repeating.Load() != 0 || d.counters.Looking.Load() == wire.LookEager
+	return d.counters.Repeating.Load() != 0 || d.counters.Looking.Load() == protocol.LookEager
 }
 
 func (d *decoded) openDrafts() bool {

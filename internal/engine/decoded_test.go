@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/sample"
 	"gofetch/internal/config"
-	"gofetch/internal/sample"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/wire"
+	"gofetch/internal/protocol"
 )
 
 type mapOfSamples map[[16]byte][]byte
@@ -25,13 +25,13 @@ func (m mapOfSamples) PutSample(_ context.Context, content [16]byte, entry []byt
 	return nil
 }
 
-func newBoard(t *testing.T) *wire.Board {
+func newBoard(t *testing.T) *protocol.Board {
 	file, err := os.Create(filepath.Join(t.TempDir(), "board"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer file.Close()
-	board, err := wire.Create(file, time.Minute)
+	board, err := protocol.Create(file, time.Minute)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -65,7 +65,7 @@ func TestOnlyAWholeDecodedSampleOfTheSameFileComesFromAnotherMachine(t *testing.
 	if err := first.store.WriteDraft(key, sample.Make(header, []byte("pixels"))); err != nil {
 		t.Fatal(err)
 	}
-	first.handle(&wire.Event{A: int64(key.Low), B: int64(key.High), Text: wire.WroteDecoded})
+	first.handle(&protocol.Event{A: int64(key.Low), B: int64(key.High), Text: protocol.WroteDecoded})
 	first.settle()
 	(<-first.errands)(t.Context())
 	whole := peers[header.Content]

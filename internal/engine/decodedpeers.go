@@ -4,9 +4,9 @@ import (
 	"context"
 	"os"
 
-	"gofetch/internal/sample"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/wire"
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/sample"
+	"gofetch/internal/protocol"
 )
 
 const (
@@ -62,12 +62,12 @@ func (d *decoded) tellPeers(key disk.Key) {
 }
 
 // askPeers fetches, once, the sample of a file that the job is about to read. It is called with d.mu held.
-func (d *decoded) askPeers(file wire.Key, r *outcome) {
-	if d.peers == nil || r.seen.Facts.Size > largestImage || !d.storing() || d.credit(sample.Decoded).Load() <= 0 {
+func (d *decoded) askPeers(file protocol.Key, r *outcome) {
+	if d.peers == nil || r.seen.Stat.Size > largestImage || !d.storing() || d.credit(sample.Decoded).Load() <= 0 {
 		return
 	}
 	if d.looked == nil || len(d.looked) >= lookedLimit {
-		d.looked = map[wire.Key]struct{}{}
+		d.looked = map[protocol.Key]struct{}{}
 	}
 	store, path := r.store, r.store.Path(r.verdict.Serial)
 	if _, done := d.looked[file]; !done && d.send(func(ctx context.Context) { d.bring(ctx, store, path) }) {
@@ -95,5 +95,5 @@ func (d *decoded) bring(ctx context.Context, store *disk.Store, path string) {
 		credit.Add(charge)
 		return
 	}
-	d.handle(&wire.Event{A: int64(key.Low), B: int64(key.High), Text: fromPeers})
+	d.handle(&protocol.Event{A: int64(key.Low), B: int64(key.High), Text: fromPeers})
 }

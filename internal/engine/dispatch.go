@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"gofetch/internal/forecast"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/tier/source"
-	"gofetch/internal/wire"
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/predict"
+	"gofetch/internal/protocol"
+	"gofetch/internal/source"
 )
 
 // leastWindow is how many files a plan may always have started, however large they are.
@@ -44,7 +44,7 @@ func (e *Engine) windowLimit() int64 {
 // dispatch starts fetches while there is depth for them: for the plan that is least far ahead, then
 // for guesses, and last for sweeps.
 func (e *Engine) dispatch() {
-	now, limit := wire.Now(), e.windowLimit()
+	now, limit := protocol.Now(), e.windowLimit()
 	for e.ctx.Err() == nil {
 		var best *plan
 		for _, p := range e.plans {
@@ -52,7 +52,7 @@ func (e *Engine) dispatch() {
 				best = p
 			}
 		}
-		guessing := (best == nil || best.Kind == wire.Sweep) && e.guessIsDue(now, limit)
+		guessing := (best == nil || best.Kind == protocol.Sweep) && e.guessIsDue(now, limit)
 		if best == nil && !guessing {
 			return
 		}
@@ -69,7 +69,7 @@ func (e *Engine) dispatch() {
 }
 
 func before(p, other *plan) bool {
-	if a, b := p.Kind == wire.Sweep, other.Kind == wire.Sweep; a != b {
+	if a, b := p.Kind == protocol.Sweep, other.Kind == protocol.Sweep; a != b {
 		return b
 	}
 	return p.Started() < other.Started()
@@ -108,7 +108,7 @@ func (p *plan) guess(limit int64) int64 {
 	switch {
 	case p.meanSize > 0:
 		return p.meanSize
-	case p.Kind == wire.Stream:
+	case p.Kind == protocol.Stream:
 		return limit / leastWindow
 	}
 	return limit / 64
@@ -116,24 +116,24 @@ func (p *plan) guess(limit int64) int64 {
 
 func (e *Engine) begin(p *plan, u *use, limit int64) {
 	f, o := u.File, order{need: disk.Ahead, ahead: p.Started(), planned: true}
-	if p.Kind == wire.Sweep {
+	if p.Kind == protocol.Sweep {
 		o.need, o.sweep, o.ahead = disk.Spare, true, 0
 	} else if o.ahead < leastWindow || e.window < limit/4 {
 		o.need = disk.Urgent
 	}
-	e.move(u, forecast.Started)
+	e.move(u, predict.Started)
 	switch {
 	case f.length > 0:
 		e.setCharge(f, f.length)
 	case f.seen != nil:
-		e.setCharge(f, disk.Charge(f.seen.Facts.Size))
+		e.setCharge(f, disk.Charge(f.seen.Stat.Size))
 	case f.charge == 0:
 		e.setCharge(f, p.guess(limit))
 	}
-	if ready := f.started > 1 && f.verdict.State != wire.None && f.verdict.State != wire.Local; f.busy || ready && !o.sweep {
+	if ready := f.started > 1 && f.verdict.State != protocol.None && f.verdict.State != protocol.Local; f.busy || ready && !o.sweep {
 		return // another use or the job has brought it here already
 	}
-	if p.credit--; e.renewable(f, wire.Now()) {
+	if p.credit--; e.renewable(f, protocol.Now()) {
 		e.renewLater(f, p, o)
 	} else {
 		e.start(f, p, o)
@@ -142,7 +142,7 @@ func (e *Engine) begin(p *plan, u *use, limit int64) {
 
 // start runs a fetch of the file, ahead of time or for the job that is waiting.
 func (e *Engine) start(f *file, p *plan, o order) {
-	now := wire.Now()
+	now := protocol.Now()
 	if generation := e.board.Generation.Load(); generation != e.generation || now-e.resolvedAt > int64(max(e.board.Revalidate(), time.Second)) {
 		e.generation, e.resolvedAt = generation, now
 		e.places.Forget()
@@ -153,9 +153,9 @@ func (e *Engine) start(f *file, p *plan, o order) {
 		o.seen, o.checked = f.seen, f.verdict.Checked
 	}
 	generation := e.generation
-	if f.length == 0 && o.seen == nil && f.verdict.State != wire.Local && !e.board.Fresh(&f.verdict, now) {
+	if f.length == 0 && o.seen == nil && f.verdict.State != protocol.Local && !e.board.Fresh(&f.verdict, now) {
 		if o.unlisted = !e.mounts.anyRemote.Load(); !o.unlisted {
-			e.board.Publish(f.key, wire.Verdict{State: wire.Pending, Checked: now})
+			e.board.Publish(f.key, protocol.Slot{State: protocol.Pending, Checked: now})
 		}
 	}
 	ctx, cancel := context.WithCancel(e.ctx)
@@ -168,8 +168,8 @@ func (e *Engine) start(f *file, p *plan, o order) {
 	e.run(func() {
 		defer cancel()
 		result := e.fetch(ctx, f, &o)
-		if o.guess != nil && ctx.Err() != nil && result.verdict.State == wire.Source {
-			result.verdict.State = wire.None // it was called off, which says nothing about the file
+		if o.guess != nil && ctx.Err() != nil && result.verdict.State == protocol.Source {
+			result.verdict.State = protocol.None // it was called off, which says nothing about the file
 		}
 		result.verdict.Generation, result.verdict.Checked = generation, o.checked
 		e.mu.Lock()
@@ -203,7 +203,7 @@ func (e *Engine) finish(f *file, p *plan, o *order, r *outcome) {
 	if r.bytes > 0 {
 		e.interval.Fetches++
 		e.interval.Bytes += r.bytes
-		e.interval.Latency += time.Duration(wire.Now() - o.task.began)
+		e.interval.Latency += time.Duration(protocol.Now() - o.task.began)
 	}
 	e.measures.fetched(o, r)
 	e.decoded.fetched(f, o, r)
@@ -220,7 +220,7 @@ func (e *Engine) finish(f *file, p *plan, o *order, r *outcome) {
 	case f.askedAt != 0 || f.damaged != 0:
 		e.start(f, nil, order{need: disk.Urgent}) // the answer was none, or is too old for the one who is waiting
 	case r.postponed && o.sweep:
-		e.board.Sweep.Store(wire.SweepFull)
+		e.board.Sweep.Store(protocol.SweepFull)
 		e.emptyPlan(p)
 	case r.postponed:
 		e.postpone(f)
@@ -233,7 +233,7 @@ func (e *Engine) finish(f *file, p *plan, o *order, r *outcome) {
 // record keeps and publishes what a fetch found.
 func (e *Engine) record(f *file, p *plan, r *outcome) {
 	if r.seen != nil && f.started > 0 {
-		size := disk.Charge(r.seen.Facts.Size)
+		size := disk.Charge(r.seen.Stat.Size)
 		e.setCharge(f, size)
 		if p != nil && p.meanSize == 0 {
 			p.meanSize = size
@@ -251,12 +251,12 @@ func (e *Engine) record(f *file, p *plan, r *outcome) {
 	if r.postponed {
 		return // the slot stays pending, so the job will ask and the file is then fetched urgently
 	}
-	var late wire.Flags
+	var late protocol.Flags
 	if r.late {
-		late = wire.Late
+		late = protocol.Late
 	}
 	e.publish(f, late)
-	if r.family != wire.None {
+	if r.family != protocol.None {
 		e.publishFamily(f.path, r.family)
 	}
 }
@@ -264,9 +264,9 @@ func (e *Engine) record(f *file, p *plan, r *outcome) {
 // postpone takes a file's uses out of their windows, to be started again when there is room.
 func (e *Engine) postpone(f *file) {
 	f.firstUses(func(u *use) {
-		if p := planOf(u); u.Stage == forecast.Started && p.Kind != wire.Sweep {
-			e.move(u, forecast.Waiting)
-			p.credit, p.fullAt = 0, wire.Now()
+		if p := planOf(u); u.Stage == predict.Started && p.Kind != protocol.Sweep {
+			e.move(u, predict.Waiting)
+			p.credit, p.fullAt = 0, protocol.Now()
 		}
 	})
 }
@@ -275,12 +275,12 @@ func (e *Engine) postpone(f *file) {
 func (e *Engine) endSweepUses(f *file) {
 	var swept []*use
 	f.firstUses(func(u *use) {
-		if u.Plan.Kind == wire.Sweep && u.Stage == forecast.Started {
+		if u.Plan.Kind == protocol.Sweep && u.Stage == predict.Started {
 			swept = append(swept, u)
 		}
 	})
 	for _, u := range swept {
-		e.move(u, forecast.Passed)
+		e.move(u, predict.Passed)
 		u.Plan.Retire(func(u *use) bool { return !u.Coming() }, e.leave)
 	}
 }

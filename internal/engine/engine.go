@@ -13,12 +13,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"gofetch/internal/cache/pagecache"
 	"gofetch/internal/config"
 	"gofetch/internal/host"
+	"gofetch/internal/protocol"
 	"gofetch/internal/schedule"
-	"gofetch/internal/tier/pagecache"
-	"gofetch/internal/tier/source"
-	"gofetch/internal/wire"
+	"gofetch/internal/source"
 )
 
 const (
@@ -35,8 +35,8 @@ const (
 // step under the lock, which is why the heartbeat is given under it: the job then goes on alone.
 type Engine struct {
 	settings config.Settings
-	board    *wire.Board
-	counters *wire.Counters
+	board    *protocol.Board
+	counters *protocol.Counters
 	ctx      context.Context
 	limits   *source.Limits
 	places   source.Places
@@ -65,7 +65,7 @@ type Engine struct {
 	fileLimit   int
 	asked       map[*file]struct{}
 	lingering   []lingerer
-	strays      map[wire.Key]*family
+	strays      map[protocol.Key]*family
 	inFlight    int
 	window      int64 // bytes of the files that have a started use
 	movingPlans int   // as counted at countedAt
@@ -80,22 +80,22 @@ type Engine struct {
 }
 
 // Run serves until the context ends.
-func Run(ctx context.Context, board *wire.Board, listener *net.UnixListener, settings config.Settings) {
+func Run(ctx context.Context, board *protocol.Board, listener *net.UnixListener, settings config.Settings) {
 	e := newEngine(ctx, board, settings)
 	go e.accept(listener)
 	e.serve()
 }
 
-func newEngine(ctx context.Context, board *wire.Board, settings config.Settings) *Engine {
+func newEngine(ctx context.Context, board *protocol.Board, settings config.Settings) *Engine {
 	e := &Engine{
 		settings: settings, board: board, counters: &board.Counters, ctx: ctx,
 		limits: source.NewLimits(int(settings.MaxInflight), int64(settings.MaxBandwidth)),
 		large:  newLargeFetches(), gauge: host.NewGauge(), idle: make(chan func()),
 		pace:  schedule.NewPace(int(settings.MaxInflight)),
-		plans: map[string]*plan{}, files: map[string]*file{}, asked: map[*file]struct{}{}, strays: map[wire.Key]*family{},
+		plans: map[string]*plan{}, files: map[string]*file{}, asked: map[*file]struct{}{}, strays: map[protocol.Key]*family{},
 	}
-	board.Heartbeat.Store(wire.Now())
-	board.Sweep.Store(wire.SweepWanted)
+	board.Heartbeat.Store(protocol.Now())
+	board.Sweep.Store(protocol.SweepWanted)
 	e.cache, e.objects = newCache(e), newObjects(e)
 	e.decoded, e.measures = newDecoded(e), newMeasures(e)
 	e.decoded.peers = e.objects.samples()
@@ -123,25 +123,25 @@ func (e *Engine) serve() {
 }
 
 func (e *Engine) loop() {
-	reader, lastTick := e.board.Reader(), wire.Now()
-	var events []wire.Event
+	reader, lastTick := e.board.Reader(), protocol.Now()
+	var events []protocol.Event
 	for {
 		stopping := e.ctx.Err() != nil
 		events = reader.Read(events[:0])
 		if len(events) > 0 {
-			e.heardAt.Store(wire.Now())
+			e.heardAt.Store(protocol.Now())
 		}
 		e.mu.Lock()
 		for i := range events {
 			e.handle(&events[i])
 		}
-		if now := wire.Now(); now-lastTick >= int64(tickEvery) {
+		if now := protocol.Now(); now-lastTick >= int64(tickEvery) {
 			e.tick(now, time.Duration(now-lastTick))
 			lastTick = now
 		}
 		e.dispatch()
 		pause := tickEvery
-		if e.planned+e.guesses.Len() > 0 || len(events) > 64 || wire.Now()-e.learner.offered < int64(time.Second) {
+		if e.planned+e.guesses.Len() > 0 || len(events) > 64 || protocol.Now()-e.learner.offered < int64(time.Second) {
 			pause = pollEvery
 		}
 		e.mu.Unlock()
@@ -152,31 +152,31 @@ func (e *Engine) loop() {
 	}
 }
 
-func (e *Engine) handle(event *wire.Event) {
+func (e *Engine) handle(event *protocol.Event) {
 	switch event.Kind {
-	case wire.Ask, wire.Damaged:
-		if wire.ValidPath(event.Text) {
+	case protocol.Ask, protocol.Damaged:
+		if protocol.ValidPath(event.Text) {
 			e.ask(event)
 		}
-	case wire.Opened:
-		if wire.ValidPath(event.Text) {
+	case protocol.Opened:
+		if protocol.ValidPath(event.Text) {
 			e.sawOpen(event)
 		}
-	case wire.Read:
+	case protocol.Read:
 		e.sawRead(event)
-	case wire.Epoch:
+	case protocol.Epoch:
 		e.tracer.epochs[event.Rank] = int32(event.A)
-	case wire.Progress:
+	case protocol.Progress:
 		if p := e.planWithID(event.A); p != nil {
 			e.received(p, event.B)
 		}
-	case wire.Drop:
+	case protocol.Drop:
 		if p := e.planWithID(event.A); p != nil {
 			e.dropPlan(p)
 		}
-	case wire.Note:
+	case protocol.Note:
 		e.board.Note(event.Text)
-	case wire.Decoded:
+	case protocol.Decoded:
 		e.decoded.handle(event)
 	}
 }
@@ -198,7 +198,7 @@ func (e *Engine) tick(now int64, elapsed time.Duration) {
 	}
 	e.tendGuesses(now)
 	if e.deserted() && !e.settings.Watching.Observe {
-		e.board.Sweep.CompareAndSwap(wire.SweepFull, wire.SweepWanted) // the next job may find room
+		e.board.Sweep.CompareAndSwap(protocol.SweepFull, protocol.SweepWanted) // the next job may find room
 	}
 	e.considerWaking(now)
 	e.forgetFiles()
@@ -218,8 +218,8 @@ func (e *Engine) accept(listener *net.UnixListener) {
 			time.Sleep(tickEvery)
 			continue
 		}
-		if wire.SameUser(conn) && conn.SetReadDeadline(time.Now().Add(2*time.Second)) == nil {
-			if message, err := wire.ReadMessage(conn); err == nil && !e.measures.onlyCounts(&message) {
+		if protocol.SameUser(conn) && conn.SetReadDeadline(time.Now().Add(2*time.Second)) == nil {
+			if message, err := protocol.ReadMessage(conn); err == nil && !e.measures.onlyCounts(&message) {
 				e.take(message)
 			}
 		}

@@ -9,18 +9,18 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/pagecache"
 	"gofetch/internal/host"
+	"gofetch/internal/protocol"
+	"gofetch/internal/source"
 	"gofetch/internal/stage"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/tier/pagecache"
-	"gofetch/internal/tier/source"
-	"gofetch/internal/wire"
 )
 
 // outcome is what a fetch found and did.
 type outcome struct {
-	verdict   wire.Verdict
-	family    wire.State
+	verdict   protocol.Slot
+	family    protocol.State
 	seen      *source.File
 	lease     disk.Lease
 	store     *disk.Store // set if the lease is held
@@ -40,7 +40,7 @@ func (e *Engine) fetch(ctx context.Context, f *file, o *order) outcome {
 		return e.fetchRange(ctx, f)
 	}
 	store := e.cache.await(ctx)
-	r := outcome{verdict: wire.Verdict{State: wire.Source}, seen: o.seen}
+	r := outcome{verdict: protocol.Slot{State: protocol.Source}, seen: o.seen}
 	if r.seen == nil {
 		seen, err := e.look(ctx, f.path, store)
 		if err != nil {
@@ -48,27 +48,27 @@ func (e *Engine) fetch(ctx context.Context, f *file, o *order) outcome {
 		}
 		r.seen = &seen
 	}
-	if r.verdict.Facts = r.seen.Facts; r.seen.ThroughLink {
-		r.verdict.Flags = wire.ThroughLink
+	if r.verdict.Stat = r.seen.Stat; r.seen.ThroughLink {
+		r.verdict.Flags = protocol.ThroughLink
 	}
 	switch {
 	case !r.seen.Regular() || r.seen.Mount.Kind() == host.Virtual || e.settings.Exclude.Match(r.seen.Real):
-		r.verdict.State = wire.Ignore
-	case e.board.Changed(f.key, &r.seen.Facts) && e.mounts.remote(r.seen):
-		r.family = wire.Data
-	case r.seen.Facts.Size > o.worth && !e.hasCopy(store, r.seen.Place):
+		r.verdict.State = protocol.Ignore
+	case e.board.Changed(f.key, &r.seen.Stat) && e.mounts.remote(r.seen):
+		r.family = protocol.Data
+	case r.seen.Stat.Size > o.worth && !e.hasCopy(store, r.seen.Place):
 		r.declined = true
-	case o.guess != nil && r.seen.Facts.Size > e.guesses.sizeLimit:
-		r.declined, r.verdict.State = true, wire.None
-	case o.ahead >= leastWindow && int64(o.ahead)*r.seen.Facts.Size > 4*o.window && o.seen == nil:
-		r.postponed, r.verdict.State = true, wire.Pending // it was started on a guess of its size that was far too low
+	case o.guess != nil && r.seen.Stat.Size > e.guesses.sizeLimit:
+		r.declined, r.verdict.State = true, protocol.None
+	case o.ahead >= leastWindow && int64(o.ahead)*r.seen.Stat.Size > 4*o.window && o.seen == nil:
+		r.postponed, r.verdict.State = true, protocol.Pending // it was started on a guess of its size that was far too low
 	case e.mounts.remote(r.seen):
-		r.family = wire.Data
+		r.family = protocol.Data
 		e.foundRemote(f, o)
 		e.fetchRemote(ctx, f, o, store, &r)
 	default:
-		if r.verdict.State = wire.Local; !r.seen.ThroughLink {
-			r.family = wire.Local
+		if r.verdict.State = protocol.Local; !r.seen.ThroughLink {
+			r.family = protocol.Local
 		}
 		if o.planned {
 			e.warm(ctx, f, o, &r)
@@ -85,10 +85,10 @@ func (e *Engine) foundRemote(f *file, o *order) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if o.unlisted {
-		e.board.Publish(f.key, wire.Verdict{State: wire.Pending, Checked: o.checked}) // or the job would read it a second time
+		e.board.Publish(f.key, protocol.Slot{State: protocol.Pending, Checked: o.checked}) // or the job would read it a second time
 	}
 	if !o.planned {
-		e.publishFamily(f.path, wire.Data) // so that the job's reads count as misses if this fetch never ends
+		e.publishFamily(f.path, protocol.Data) // so that the job's reads count as misses if this fetch never ends
 	}
 }
 
@@ -115,7 +115,7 @@ func (e *Engine) fetchRemote(ctx context.Context, f *file, o *order, store *disk
 		case err == nil:
 			return
 		case errors.Is(err, disk.ErrFull) && o.planned:
-			r.postponed, r.verdict.State = true, wire.Pending
+			r.postponed, r.verdict.State = true, protocol.Pending
 			return
 		case errors.As(err, &failure):
 			e.cache.failed(failure)
@@ -125,9 +125,9 @@ func (e *Engine) fetchRemote(ctx context.Context, f *file, o *order, store *disk
 		}
 	}
 	// With no copy to be had, the source's own pages are the next best thing, if they last.
-	if r.seen.Facts.Size <= o.window && e.mounts.keepsPages(r.seen, func() error { return e.loadStart(ctx, r.seen) }) {
+	if r.seen.Stat.Size <= o.window && e.mounts.keepsPages(r.seen, func() error { return e.loadStart(ctx, r.seen) }) {
 		e.warm(ctx, f, o, r)
-	} else if r.seen.Facts.Size <= min(o.window, heldSize) && !e.cache.noted.Load() {
+	} else if r.seen.Stat.Size <= min(o.window, heldSize) && !e.cache.noted.Load() {
 		e.note(fmt.Sprintf("%q forgets a file's cached pages whenever it is opened, so files that cannot be copied to the cache are not prefetched", r.seen.Mount.Point))
 	}
 }
@@ -157,7 +157,7 @@ func (e *Engine) copyToDisk(ctx context.Context, f *file, o *order, store *disk.
 	if err != nil {
 		return err
 	}
-	r.verdict.State, r.verdict.Serial = wire.Copy, copied.Serial
+	r.verdict.State, r.verdict.Serial = protocol.Copy, copied.Serial
 	r.lease, r.store, r.late = copied.Lease, store, copied.Fetched || copied.Waited
 	path := store.Path(copied.Serial)
 	if copied.Fetched {
@@ -189,9 +189,9 @@ var localLimits = source.NewLimits(64, 0)
 
 // warm loads a file into the page cache where it is.
 func (e *Engine) warm(ctx context.Context, f *file, o *order, r *outcome) {
-	size, remote := min(r.seen.Facts.Size, o.window), r.verdict.State == wire.Source
+	size, remote := min(r.seen.Stat.Size, o.window), r.verdict.State == protocol.Source
 	if !e.memory.Hold(f.key.Low, f.path) && o.sweep && size > e.memory.Room() {
-		r.postponed, r.verdict.State = true, wire.Pending
+		r.postponed, r.verdict.State = true, protocol.Pending
 		return
 	}
 	loaded, err := e.load(ctx, f, f.path, size, e.limits, remote)
@@ -200,7 +200,7 @@ func (e *Engine) warm(ctx context.Context, f *file, o *order, r *outcome) {
 		return
 	}
 	r.bytes, r.late, r.warm = loaded, loaded > 0, loaded == 0 && !remote
-	r.verdict.Flags |= wire.Warm
+	r.verdict.Flags |= protocol.Warm
 }
 
 // load brings the start of a file into memory, and returns how much of it was missing.

@@ -5,11 +5,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"gofetch/internal/forecast"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/tier/keep"
-	"gofetch/internal/tier/source"
-	"gofetch/internal/wire"
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/eviction"
+	"gofetch/internal/predict"
+	"gofetch/internal/protocol"
+	"gofetch/internal/source"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 // file is what the engine knows of one path as the job spells it, or of one range of it.
 type file struct {
 	path           string
-	key            wire.Key
+	key            protocol.Key
 	offset, length int64
 
 	uses    []*use // oldest first; may hold some that are no longer coming
@@ -37,7 +37,7 @@ type file struct {
 	busy    bool
 	charge  int64 // its share of Engine.window
 
-	verdict wire.Verdict
+	verdict protocol.Slot
 	seen    *source.File // what the verdict's check saw
 	lease   disk.Lease
 	store   *disk.Store // the one that the lease is held in, or nil
@@ -65,7 +65,7 @@ type lingerer struct {
 	turns int
 }
 
-func (e *Engine) fileFor(entry wire.Entry) *file {
+func (e *Engine) fileFor(entry protocol.Entry) *file {
 	if entry.Length > 0 {
 		return &file{path: entry.Path, offset: entry.Offset, length: entry.Length}
 	}
@@ -106,9 +106,9 @@ func (f *file) firstUses(visit func(*use)) {
 }
 
 func (f *file) nextUse() int64 {
-	next := int64(keep.Never)
+	next := int64(eviction.Never)
 	f.firstUses(func(u *use) {
-		if u.Plan.Kind != wire.Sweep {
+		if u.Plan.Kind != protocol.Sweep {
 			next = min(next, u.When)
 		}
 	})
@@ -128,18 +128,18 @@ func (e *Engine) expect(f *file) {
 }
 
 // move changes a use's stage and keeps its file's counts true. Call settle afterwards.
-func (e *Engine) move(u *use, to forecast.Stage) {
+func (e *Engine) move(u *use, to predict.Stage) {
 	f := u.File
-	if u.Stage == forecast.Started {
+	if u.Stage == predict.Started {
 		f.started--
 	}
 	switch u.Move(to); to {
-	case forecast.Started:
+	case predict.Started:
 		f.started++
-	case forecast.Opened:
+	case predict.Opened:
 		f.reading++
 		f.coming--
-	case forecast.Passed:
+	case predict.Passed:
 		f.coming--
 	}
 }
@@ -174,20 +174,20 @@ func (e *Engine) lasting(f *file, now int64) bool {
 	return f.seen != nil && e.board.Fresh(&f.verdict, now+int64(e.board.Revalidate()/2))
 }
 
-func (e *Engine) publish(f *file, extra wire.Flags) {
+func (e *Engine) publish(f *file, extra protocol.Flags) {
 	v := f.verdict
 	v.Flags |= extra
 	e.board.Publish(f.key, v)
-	if f.askedAt != 0 && (e.board.Fresh(&v, f.askedAt) || v.State == wire.Local || v.State == wire.Ignore) {
+	if f.askedAt != 0 && (e.board.Fresh(&v, f.askedAt) || v.State == protocol.Local || v.State == protocol.Ignore) {
 		f.askedAt = 0
 		delete(e.asked, f)
 		e.board.Wake(f.key)
 	}
 }
 
-func (e *Engine) ask(event *wire.Event) {
+func (e *Engine) ask(event *protocol.Event) {
 	if e.ignored(event.Text) {
-		v, key := wire.Verdict{State: wire.Ignore, Checked: wire.Now()}, e.board.KeyOf(event.Text)
+		v, key := protocol.Slot{State: protocol.Ignore, Checked: protocol.Now()}, e.board.KeyOf(event.Text)
 		e.board.Publish(key, v)
 		if notData(event.Text) {
 			e.board.Publish(e.board.FamilyOf(event.Text), v)
@@ -195,10 +195,10 @@ func (e *Engine) ask(event *wire.Event) {
 		e.board.Wake(key)
 		return
 	}
-	f := e.fileFor(wire.Entry{Path: event.Text})
+	f := e.fileFor(protocol.Entry{Path: event.Text})
 	f.askedAt = max(f.askedAt, event.B)
 	e.asked[f] = struct{}{}
-	if event.Kind == wire.Damaged {
+	if event.Kind == protocol.Damaged {
 		f.damaged = uint64(event.A)
 	}
 	if !f.awaited {
@@ -209,7 +209,7 @@ func (e *Engine) ask(event *wire.Event) {
 	switch {
 	case f.busy:
 		f.task.hurry()
-	case e.board.Fresh(&f.verdict, f.askedAt) && f.verdict.State != wire.Pending && f.damaged == 0 && (f.verdict.State != wire.Copy || f.store != nil):
+	case e.board.Fresh(&f.verdict, f.askedAt) && f.verdict.State != protocol.Pending && f.damaged == 0 && (f.verdict.State != protocol.Copy || f.store != nil):
 		e.publish(f, 0)
 	default:
 		e.start(f, nil, order{need: disk.Urgent})
@@ -218,7 +218,7 @@ func (e *Engine) ask(event *wire.Event) {
 
 func (e *Engine) linger(f *file, stray bool) {
 	f.reading++
-	e.lingering = append(e.lingering, lingerer{file: f, until: wire.Now() + int64(lingerTime), stray: stray, batch: e.counters.Batches.Load()})
+	e.lingering = append(e.lingering, lingerer{file: f, until: protocol.Now() + int64(lingerTime), stray: stray, batch: e.counters.Batches.Load()})
 }
 
 func (e *Engine) endLingering(now int64) {
@@ -250,13 +250,13 @@ func (e *Engine) endAwaiting(f *file) {
 }
 
 // opened reports whether a plan had foretold the open.
-func (e *Engine) opened(event *wire.Event) (planned bool) {
-	f := e.fileFor(wire.Entry{Path: event.Text})
+func (e *Engine) opened(event *protocol.Event) (planned bool) {
+	f := e.fileFor(protocol.Entry{Path: event.Text})
 	f.opened = true
-	stalled := event.A&(wire.Waited|wire.Missed) != 0
+	stalled := event.A&(protocol.Waited|protocol.Missed) != 0
 	var nearest *use
 	f.firstUses(func(u *use) {
-		ours := u.Plan.Kind != wire.Sweep && (u.Plan.Reader == 0 || u.Plan.Reader == event.PID)
+		ours := u.Plan.Kind != protocol.Sweep && (u.Plan.Reader == 0 || u.Plan.Reader == event.PID)
 		if ours && (nearest == nil || nearer(u, nearest)) {
 			nearest = u
 		}
@@ -264,17 +264,17 @@ func (e *Engine) opened(event *wire.Event) (planned bool) {
 	if nearest == nil {
 		f.inPlan = f.coming > 0
 		// Neighbours are fetched only for a job that should have had a plan. Others have the predictors.
-		ofDataset := event.A&wire.InSample != 0 || e.counters.Batches.Load()+e.counters.Planned.Load() > 0
+		ofDataset := event.A&protocol.InSample != 0 || e.counters.Batches.Load()+e.counters.Planned.Load() > 0
 		e.linger(f, stalled && ofDataset && e.settings.Learning.Plans())
 	} else {
 		p := planOf(nearest)
 		if stalled {
 			e.interval.Stalls++
 		}
-		e.move(nearest, forecast.Opened)
-		p.moved, p.asleep = wire.Now(), false
+		e.move(nearest, predict.Opened)
+		p.moved, p.asleep = protocol.Now(), false
 		p.credit += 2
-		if p.Kind == wire.Stream {
+		if p.Kind == protocol.Stream {
 			e.pass(p, func(u *use) bool { return u != nearest })
 		}
 	}
@@ -285,7 +285,7 @@ func (e *Engine) opened(event *wire.Event) (planned bool) {
 		store.Offer(f.key.Low, f.lease.Key, f.nextUse())
 	}
 	e.settle(f)
-	if event.A&wire.FromCopy == 0 && f.verdict.Facts.Size >= heldSize && f.verdict.Facts.Size <= e.worthFetching(f) && (stalled || f.verdict.Facts.Size > e.windowLimit()) {
+	if event.A&protocol.FromCopy == 0 && f.verdict.Stat.Size >= heldSize && f.verdict.Stat.Size <= e.worthFetching(f) && (stalled || f.verdict.Stat.Size > e.windowLimit()) {
 		go e.hold(f.path, &reader{int(event.PID), int(event.B)})
 	}
 	return nearest != nil
@@ -309,7 +309,7 @@ func (e *Engine) releaseWaiters(now int64) {
 		if left := float64(now-f.task.began) * (float64(f.task.size) - read) / max(read, 1); left < float64(largePatient) {
 			continue
 		}
-		f.verdict = wire.Verdict{State: wire.Source, Generation: e.board.Generation.Load(), Checked: now, Facts: wire.Facts{Size: f.task.size}}
+		f.verdict = protocol.Slot{State: protocol.Source, Generation: e.board.Generation.Load(), Checked: now, Stat: protocol.Stat{Size: f.task.size}}
 		f.seen = nil
 		e.publish(f, 0)
 		// What fits in memory is now better warmed in place. A larger one is still worth a copy for later opens.

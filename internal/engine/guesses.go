@@ -1,30 +1,30 @@
 package engine
 
 import (
-	"gofetch/internal/forecast"
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/predict"
+	"gofetch/internal/protocol"
 	"gofetch/internal/schedule"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/wire"
 )
 
 // guess is a file that a predictor expects. It waits in the queue, is fetched, and is then held
 // like a planned file until the predictors say that it was right or wrong.
 type guess struct {
-	item   forecast.Item
-	source forecast.Source
+	item   predict.Item
+	source predict.Source
 	ticket *schedule.Ticket[*guess]
 	file   *file // while it is held
 	task   *task // while it is being fetched
 	// A guess is scored once, when its fate is known and its fetch has shown that there is such a file to gain from.
 	counts, scored bool
 	bytes          int64
-	fate           forecast.Fate
+	fate           predict.Fate
 }
 
 // guesses is guarded by Engine.mu.
 type guesses struct {
 	*schedule.Queue[*guess]
-	byID      map[forecast.ID]*guess
+	byID      map[predict.ID]*guess
 	held      int
 	meanSize  int64
 	sizeLimit int64
@@ -34,19 +34,19 @@ type guesses struct {
 func newGuesses(e *Engine) guesses {
 	l := &e.settings.Learning
 	rules := schedule.QueueRules{ByConfidence: l.Policy == "heap", Rate: l.RateLimit, Batch: int(l.BatchSize)}
-	return guesses{Queue: schedule.NewQueue[*guess](rules), byID: map[forecast.ID]*guess{}, sizeLimit: int64(l.SizeMB * (1 << 20))}
+	return guesses{Queue: schedule.NewQueue[*guess](rules), byID: map[predict.ID]*guess{}, sizeLimit: int64(l.SizeMB * (1 << 20))}
 }
 
-func (e *Engine) takeNews(news []forecast.Guess) {
+func (e *Engine) takeNews(news []predict.Guess) {
 	if len(news) == 0 {
 		return
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.guesses.newsAt = wire.Now()
+	e.guesses.newsAt = protocol.Now()
 	for _, n := range news {
 		switch g := e.guesses.byID[n.ID]; {
-		case n.Fate == forecast.Made && wire.ValidPath(n.Item.Path) && !e.ignored(n.Item.Path):
+		case n.Fate == predict.Made && protocol.ValidPath(n.Item.Path) && !e.ignored(n.Item.Path):
 			g = &guess{item: n.Item, source: n.Source}
 			g.ticket, e.guesses.byID[n.ID] = e.guesses.Push(g, n.Confidence, e.guesses.newsAt), g
 		case g != nil:
@@ -54,7 +54,7 @@ func (e *Engine) takeNews(news []forecast.Guess) {
 			e.guesses.Remove(g.ticket)
 			f := g.file
 			e.letGo(g)
-			if g.fate = n.Fate; g.fate == forecast.Wrong && g.task != nil && g.task.size > 0 && f != nil && f.started == 0 {
+			if g.fate = n.Fate; g.fate == predict.Wrong && g.task != nil && g.task.size > 0 && f != nil && f.started == 0 {
 				g.task.cancel() // a large file that nothing else waits for
 				g.bytes, g.counts = g.task.read.Load(), true
 			}
@@ -82,11 +82,11 @@ func (e *Engine) guessIsDue(now, limit int64) bool {
 
 func (e *Engine) beginGuess(g *guess, limit int64) {
 	// A range is of no use in a file that the job reads from its copy.
-	if whole := e.files[g.item.Path]; g.item.Length > 0 && (g.item.Length > e.guesses.sizeLimit || whole != nil && whole.verdict.State == wire.Copy) {
+	if whole := e.files[g.item.Path]; g.item.Length > 0 && (g.item.Length > e.guesses.sizeLimit || whole != nil && whole.verdict.State == protocol.Copy) {
 		return
 	}
-	f := e.fileFor(wire.Entry{Path: g.item.Path, Offset: g.item.Offset, Length: g.item.Length})
-	if f.seen != nil && f.seen.Facts.Size > min(e.guesses.sizeLimit, e.worthFetching(f)) {
+	f := e.fileFor(protocol.Entry{Path: g.item.Path, Offset: g.item.Offset, Length: g.item.Length})
+	if f.seen != nil && f.seen.Stat.Size > min(e.guesses.sizeLimit, e.worthFetching(f)) {
 		return
 	}
 	g.file = f
@@ -96,7 +96,7 @@ func (e *Engine) beginGuess(g *guess, limit int64) {
 	case f.length > 0:
 		e.setCharge(f, f.length)
 	case f.seen != nil:
-		e.setCharge(f, disk.Charge(f.seen.Facts.Size))
+		e.setCharge(f, disk.Charge(f.seen.Stat.Size))
 	case f.charge == 0 && e.guesses.meanSize > 0:
 		e.setCharge(f, e.guesses.meanSize)
 	case f.charge == 0:
@@ -118,7 +118,7 @@ func (e *Engine) fetchedGuess(g *guess, r *outcome) {
 	g.task, g.bytes, g.counts = nil, r.bytes, r.bytes > 0 || r.seen != nil && !r.postponed && !r.declined && !r.warm
 	size := g.item.Length
 	if r.seen != nil {
-		size = r.seen.Facts.Size
+		size = r.seen.Stat.Size
 	}
 	switch {
 	case !g.counts:
@@ -133,13 +133,13 @@ func (e *Engine) fetchedGuess(g *guess, r *outcome) {
 
 func (e *Engine) scoreGuess(g *guess) {
 	counters := &e.board.Guesses.Markov
-	if g.source == forecast.GRU {
+	if g.source == predict.GRU {
 		counters = &e.board.Guesses.GRU
 	}
-	if g.scored || !g.counts || g.fate == forecast.Made {
+	if g.scored || !g.counts || g.fate == predict.Made {
 		return
 	}
-	if g.scored = true; g.fate == forecast.Right {
+	if g.scored = true; g.fate == predict.Right {
 		counters.Right.Add(1)
 	} else {
 		counters.Wrong.Add(1)

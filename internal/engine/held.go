@@ -14,10 +14,10 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"gofetch/internal/cache/pagecache"
+	"gofetch/internal/protocol"
+	"gofetch/internal/source"
 	"gofetch/internal/stage"
-	"gofetch/internal/tier/pagecache"
-	"gofetch/internal/tier/source"
-	"gofetch/internal/wire"
 )
 
 const (
@@ -90,7 +90,7 @@ func (e *Engine) openHeld(h *heldFile, path string) (err error) {
 	if !h.seen.Regular() {
 		return unix.EINVAL
 	}
-	h.writable = e.board.Changed(e.board.KeyOf(path), &h.seen.Facts)
+	h.writable = e.board.Changed(e.board.KeyOf(path), &h.seen.Stat)
 	h.remote = e.mounts.remote(&h.seen)
 	return e.limits.Request(e.ctx, func() (err error) {
 		h.fd, err = source.Open(path)
@@ -108,7 +108,7 @@ func (e *Engine) closeHeld() {
 	for path, h := range e.held.byPath {
 		switch {
 		case h.users > 0:
-		case h.fd < 0 || e.deserted() && time.Since(h.usedAt) > idleAfter || !h.writable && e.board.Changed(e.board.KeyOf(path), &h.seen.Facts):
+		case h.fd < 0 || e.deserted() && time.Since(h.usedAt) > idleAfter || !h.writable && e.board.Changed(e.board.KeyOf(path), &h.seen.Stat):
 			go e.held.close(h)
 			delete(e.held.byPath, path)
 		case oldest == "" || h.usedAt.Before(e.held.byPath[oldest].usedAt):
@@ -123,12 +123,12 @@ func (e *Engine) closeHeld() {
 
 // deserted reports whether this is a daemon whose jobs have gone quiet. It must not keep their mounts busy.
 func (e *Engine) deserted() bool {
-	return e.board.JobPID.Load() == 0 && wire.Now()-e.heardAt.Load() > int64(idleAfter)
+	return e.board.JobPID.Load() == 0 && protocol.Now()-e.heardAt.Load() > int64(idleAfter)
 }
 
 func (files *heldFiles) close(h *heldFile) {
 	if h.whole.Load() {
-		files.bytes.Add(-h.seen.Facts.Size)
+		files.bytes.Add(-h.seen.Stat.Size)
 	}
 	if h.fd >= 0 {
 		_ = unix.Close(h.fd)
@@ -148,7 +148,7 @@ func (e *Engine) hold(path string, by *reader) {
 		return
 	}
 	defer e.giveBack(h)
-	size := h.seen.Facts.Size
+	size := h.seen.Stat.Size
 	e.held.mu.Lock()
 	if !h.whole.Load() && e.held.bytes.Load()+size <= e.board.MemoryBudget.Load() {
 		h.whole.Store(true)
@@ -205,7 +205,7 @@ func (r reader) has(path string) bool {
 
 func (e *Engine) loadHeld(ctx context.Context, h *heldFile, offset, length int64) error {
 	err := stage.ToMemory(ctx, e.limits, stage.Range{
-		FD: h.fd, Offset: offset, Length: min(length, h.seen.Facts.Size-offset), Remote: h.remote,
+		FD: h.fd, Offset: offset, Length: min(length, h.seen.Stat.Size-offset), Remote: h.remote,
 		Progress: func(bytes int64) { e.counters.WarmedBytes.Add(bytes) },
 	})
 	if err != nil {
@@ -231,7 +231,7 @@ func (e *Engine) follow(h *heldFile, r reader) {
 			loaded = at // a jump: wait to see whether it streams from here
 			continue
 		}
-		if from, end := max(loaded, at), min(at+ahead, h.seen.Facts.Size); end-from >= ahead/4 || end == h.seen.Facts.Size && end > from {
+		if from, end := max(loaded, at), min(at+ahead, h.seen.Stat.Size); end-from >= ahead/4 || end == h.seen.Stat.Size && end > from {
 			if e.loadHeld(e.ctx, h, from, end-from) != nil {
 				return
 			}
@@ -260,7 +260,7 @@ func (e *Engine) fetchRange(ctx context.Context, f *file) outcome {
 		return outcome{}
 	}
 	defer e.giveBack(h)
-	if h.whole.Load() || f.offset >= h.seen.Facts.Size {
+	if h.whole.Load() || f.offset >= h.seen.Stat.Size {
 		return outcome{}
 	}
 	h.random.Do(func() { _ = unix.Fadvise(h.fd, 0, 0, unix.FADV_RANDOM) })

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"gofetch/internal/forecast"
+	"gofetch/internal/predict"
+	"gofetch/internal/protocol"
 	"gofetch/internal/trace"
-	"gofetch/internal/wire"
 )
 
 const (
@@ -22,26 +22,26 @@ const (
 type learner struct {
 	on       bool
 	began    time.Time
-	accesses chan forecast.Access
+	accesses chan predict.Access
 	offered  int64 // when the latest was
 }
 
 func newLearner(e *Engine) *learner {
 	// The runs to learn from are those from before this board, and an earlier engine's part of this one.
-	l := &learner{on: e.board.Guesses.Mode.Load()&wire.Guessing != 0, began: e.board.Status().Started}
+	l := &learner{on: e.board.Guesses.Mode.Load()&protocol.Guessing != 0, began: e.board.Status().Started}
 	if e.board.Incarnation.Load() > 1 {
 		l.began = time.Now()
 	}
 	if l.on {
-		l.accesses = make(chan forecast.Access, backlogLimit)
+		l.accesses = make(chan predict.Access, backlogLimit)
 	}
 	return l
 }
 
 func (l *learner) offer(a *trace.Access) {
 	select {
-	case l.accesses <- forecast.AccessOf(a):
-		l.offered = wire.Now()
+	case l.accesses <- predict.AccessOf(a):
+		l.offered = protocol.Now()
 	default:
 	}
 }
@@ -53,12 +53,12 @@ func (e *Engine) tendLearner(handled <-chan struct{}) {
 		return
 	}
 	l := &e.settings.Learning
-	options := forecast.Options{Markov: l.UsesMarkov(), List: newListings(e).get, Confidence: l.Confidence, TopK: int(l.TopK)}
+	options := predict.Options{Markov: l.UsesMarkov(), List: newListings(e).get, Confidence: l.Confidence, TopK: int(l.TopK)}
 	model, asked := l.ModelPath()
 	if asked {
 		e.loadModel(model, &options)
 	}
-	var first forecast.Access
+	var first predict.Access
 	select {
 	case first = <-e.learner.accesses:
 	case <-handled:
@@ -67,11 +67,11 @@ func (e *Engine) tendLearner(handled <-chan struct{}) {
 	if model != "" && !asked {
 		e.loadModel(model, &options)
 	}
-	lessons := make(chan []forecast.Access, 1)
+	lessons := make(chan []predict.Access, 1)
 	if options.Markov && l.Traces != "" {
 		go e.recall(lessons)
 	}
-	forecaster := forecast.NewForecaster(options)
+	forecaster := predict.NewForecaster(options)
 	e.takeNews(forecaster.Observe(&first))
 	for {
 		select {
@@ -92,17 +92,17 @@ func (e *Engine) tendLearner(handled <-chan struct{}) {
 	}
 }
 
-func (e *Engine) loadModel(path string, options *forecast.Options) {
+func (e *Engine) loadModel(path string, options *predict.Options) {
 	var err error
-	if options.Model, err = forecast.LoadModel(path); err != nil {
+	if options.Model, err = predict.LoadModel(path); err != nil {
 		options.Markov = true
 		e.note(fmt.Sprintf("the Markov predictor took the GRU's place: %v", err))
 	}
 }
 
 // recall reads the earlier runs.
-func (e *Engine) recall(lessons chan<- []forecast.Access) {
-	var lesson []forecast.Access
+func (e *Engine) recall(lessons chan<- []predict.Access) {
+	var lesson []predict.Access
 	send := func() error {
 		select {
 		case lessons <- slices.Clone(lesson):
@@ -115,8 +115,8 @@ func (e *Engine) recall(lessons chan<- []forecast.Access) {
 	db, err := trace.OpenDB(e.ctx, e.settings.Learning.Traces)
 	if err == nil {
 		defer db.Close()
-		err = db.Each(e.ctx, forecast.Earlier(e.learner.began), func(a *trace.Access) error {
-			if lesson = append(lesson, forecast.AccessOf(a)); len(lesson) < lessonSize {
+		err = db.Each(e.ctx, predict.Earlier(e.learner.began), func(a *trace.Access) error {
+			if lesson = append(lesson, predict.AccessOf(a)); len(lesson) < lessonSize {
 				return nil
 			}
 			return send()

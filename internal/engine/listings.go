@@ -3,8 +3,8 @@ package engine
 import (
 	"sync"
 
-	"gofetch/internal/forecast"
-	"gofetch/internal/tier/source"
+	"gofetch/internal/predict"
+	"gofetch/internal/source"
 )
 
 const (
@@ -16,16 +16,16 @@ const (
 type listings struct {
 	engine   *Engine
 	mu       sync.Mutex
-	byFolder map[string]*forecast.Listing // nil while one is being read
+	byFolder map[string]*predict.Listing // nil while one is being read
 	entries  int
 	reading  int
 }
 
 func newListings(e *Engine) *listings {
-	return &listings{engine: e, byFolder: map[string]*forecast.Listing{}}
+	return &listings{engine: e, byFolder: map[string]*predict.Listing{}}
 }
 
-func (l *listings) get(folder string) *forecast.Listing {
+func (l *listings) get(folder string) *predict.Listing {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	listing, asked := l.byFolder[folder]
@@ -43,7 +43,7 @@ func (l *listings) read(folder string) {
 		names = source.List(folder)
 		return nil
 	})
-	listing := forecast.NewListing(names)
+	listing := predict.NewListing(names)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.entries += listing.Len() + 16; l.entries > listedLimit {

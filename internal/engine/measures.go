@@ -5,13 +5,13 @@ import (
 	"time"
 
 	"gofetch/internal/host"
-	"gofetch/internal/wire"
+	"gofetch/internal/protocol"
 )
 
 // measures keeps the board's account of where the time goes. Its fields are guarded by the engine's lock.
 type measures struct {
 	engine   *Engine
-	counters *wire.MeasureCounters
+	counters *protocol.MeasureCounters
 	distinct distinct
 	observed observed
 }
@@ -23,7 +23,7 @@ func newMeasures(e *Engine) *measures {
 	m.counters.MaxBandwidth.Store(int64(e.settings.MaxBandwidth))
 	if e.settings.Watching.Observe {
 		m.counters.Observing.Store(1)
-		e.board.Sweep.Store(wire.SweepFull)
+		e.board.Sweep.Store(protocol.SweepFull)
 	}
 	return m
 }
@@ -61,13 +61,13 @@ func (m *measures) watchGPUs(ctx context.Context) {
 // fetched is called under the engine's lock as each fetch ends.
 func (m *measures) fetched(o *order, r *outcome) {
 	if r.bytes > 0 {
-		m.counters.Fetched(time.Duration(wire.Now()-o.task.began), r.bytes)
+		m.counters.Fetched(time.Duration(protocol.Now()-o.task.began), r.bytes)
 	}
 }
 
 // opened is called under the engine's lock for each open of a data file.
-func (m *measures) opened(event *wire.Event, planned bool) {
-	if f := m.engine.files[event.Text]; f != nil && f.verdict.State == wire.Source && event.A&(wire.FromCopy|wire.Waited|wire.Missed) == 0 {
+func (m *measures) opened(event *protocol.Event, planned bool) {
+	if f := m.engine.files[event.Text]; f != nil && f.verdict.State == protocol.Source && event.A&(protocol.FromCopy|protocol.Waited|protocol.Missed) == 0 {
 		m.counters.WarmHits.Add(1)
 	}
 	if planned {
@@ -75,7 +75,7 @@ func (m *measures) opened(event *wire.Event, planned bool) {
 	}
 	fresh := m.distinct.add(m.engine.board.KeyOf(event.Text).Low)
 	m.counters.DistinctFiles.Add(fresh)
-	if fresh > 0 && event.A&wire.Missed != 0 && m.engine.settings.Watching.Observe {
+	if fresh > 0 && event.A&protocol.Missed != 0 && m.engine.settings.Watching.Observe {
 		m.observed.add(event.Text)
 	}
 }

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gofetch/internal/cache/pagecache"
 	"gofetch/internal/host"
-	"gofetch/internal/tier/pagecache"
-	"gofetch/internal/tier/source"
+	"gofetch/internal/source"
 )
 
 // mounts chooses between the two fast paths, by what a mount is and how it behaves.
@@ -63,7 +63,7 @@ func (m *mounts) keepsPages(f *source.File, load func() error) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.keeping == nil {
-		if f.Facts.Size == 0 || load() != nil {
+		if f.Stat.Size == 0 || load() != nil {
 			return true
 		}
 		survived := 0

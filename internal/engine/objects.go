@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/tier/s3"
-	"gofetch/internal/tier/shared"
-	"gofetch/internal/tier/source"
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/source"
+	"gofetch/internal/source/s3"
+	"gofetch/internal/source/shared"
 )
 
 // lastWrites is how long a stopping engine goes on writing to the shared store. Its supervisor allows little more.

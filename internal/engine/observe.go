@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"gofetch/internal/diagnose/probe"
 	"gofetch/internal/host"
-	"gofetch/internal/probe"
-	"gofetch/internal/wire"
+	"gofetch/internal/protocol"
 )
 
 // observe takes a fetch's place under --observe. It runs without the lock.
@@ -18,22 +18,22 @@ func (e *Engine) observe(ctx context.Context, f *file) (r outcome, observing boo
 	if !e.settings.Watching.Observe {
 		return r, false
 	}
-	r.verdict.State = wire.Source
+	r.verdict.State = protocol.Source
 	seen, err := e.look(ctx, f.path, nil)
 	switch {
 	case err != nil:
 	case !seen.Regular() || seen.Mount.Kind() == host.Virtual || e.settings.Exclude.Match(seen.Real):
-		r.verdict.State = wire.Ignore
+		r.verdict.State = protocol.Ignore
 	case e.mounts.remote(&seen):
-		r.family = wire.Pending
+		r.family = protocol.Pending
 	default:
-		r.verdict.State, r.family = wire.Local, wire.Local
+		r.verdict.State, r.family = protocol.Local, protocol.Local
 	}
 	return r, true
 }
 
 // onlyCounts keeps plans from the engine under --observe. That they come at all shows that GoFetch could help.
-func (m *measures) onlyCounts(message *wire.Message) bool {
+func (m *measures) onlyCounts(message *protocol.Message) bool {
 	if m.engine.settings.Watching.Observe {
 		m.engine.counters.Planned.Add(int64(len(message.Entries)))
 	}

@@ -6,16 +6,16 @@ import (
 	"testing"
 
 	"gofetch/internal/config"
-	"gofetch/internal/wire"
+	"gofetch/internal/protocol"
 )
 
 // Until its job has started, an engine looks like a daemon whose jobs have left.
 func TestAnObserverAsksForNoSweepWhenItsJobIsSlowToStart(t *testing.T) {
-	for want, settings := range map[uint32]config.Settings{wire.SweepWanted: config.Defaults(), wire.SweepFull: config.Defaults().Observing()} {
+	for want, settings := range map[uint32]config.Settings{protocol.SweepWanted: config.Defaults(), protocol.SweepFull: config.Defaults().Observing()} {
 		e := newEngine(t.Context(), newBoard(t), settings)
-		e.board.Sweep.Store(wire.SweepFull)
-		e.heardAt.Store(wire.Now() - 2*int64(idleAfter))
-		e.tick(wire.Now(), tickEvery)
+		e.board.Sweep.Store(protocol.SweepFull)
+		e.heardAt.Store(protocol.Now() - 2*int64(idleAfter))
+		e.tick(protocol.Now(), tickEvery)
 		if got := e.board.Sweep.Load(); got != want {
 			t.Errorf("observing %v: the sweep's state is %d, want %d", settings.Watching.Observe, got, want)
 		}
@@ -29,7 +29,7 @@ func TestAnObserverTakesForRemoteWhatARunWouldCopy(t *testing.T) {
 	}
 	e := newEngine(t.Context(), newBoard(t), config.Defaults().Observing())
 	e.mounts.allRemote = true
-	if r, _ := e.observe(t.Context(), &file{path: path}); r.family != wire.Pending {
+	if r, _ := e.observe(t.Context(), &file{path: path}); r.family != protocol.Pending {
 		t.Errorf("the family's state is %v", r.family)
 	}
 }

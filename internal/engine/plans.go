@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"gofetch/internal/forecast"
 	"gofetch/internal/host"
-	"gofetch/internal/wire"
+	"gofetch/internal/predict"
+	"gofetch/internal/protocol"
 )
 
 const (
@@ -19,10 +19,10 @@ const (
 	crowdedAfter = time.Second
 )
 
-type use = forecast.Use[*file]
+type use = predict.Use[*file]
 
 type plan struct {
-	forecast.Plan[*file]
+	predict.Plan[*file]
 	loader   string
 	root     string // the dataset's folder
 	end      int64  // batches in the epoch, or 0
@@ -48,12 +48,12 @@ func (e *Engine) planWithID(id int64) *plan {
 func planOf(u *use) *plan { return u.Plan.Owner.(*plan) }
 
 // take adds a message to its plan, in pieces so that the job's questions are answered in between.
-func (e *Engine) take(m wire.Message) {
+func (e *Engine) take(m protocol.Message) {
 	if !e.settings.Learning.Plans() {
 		return
 	}
-	m.Entries = slices.DeleteFunc(m.Entries, func(entry wire.Entry) bool { return e.ignored(entry.Path) })
-	if m.Kind == wire.Held {
+	m.Entries = slices.DeleteFunc(m.Entries, func(entry protocol.Entry) bool { return e.ignored(entry.Path) })
+	if m.Kind == protocol.Held {
 		for _, entry := range m.Entries {
 			go e.hold(entry.Path, nil)
 		}
@@ -72,15 +72,15 @@ func (e *Engine) take(m wire.Message) {
 	e.board.Rouse()
 }
 
-func (e *Engine) planFor(m *wire.Message) *plan {
+func (e *Engine) planFor(m *protocol.Message) *plan {
 	p := e.plans[m.Loader]
 	if p == nil || p.ID != m.Plan {
-		next := &plan{loader: m.Loader, moved: wire.Now()}
+		next := &plan{loader: m.Loader, moved: protocol.Now()}
 		next.ID, next.Kind, next.Reader, next.Owner = m.Plan, m.Kind, m.Reader, next
 		if p != nil {
 			next.root, next.meanSize = p.root, p.meanSize
 			e.dropPlan(p)
-			if store := e.cache.current(); store != nil && m.Kind != wire.Sweep {
+			if store := e.cache.current(); store != nil && m.Kind != protocol.Sweep {
 				store.NewEpoch()
 			}
 		} else if len(e.plans) >= planLimit {
@@ -109,13 +109,13 @@ func (e *Engine) stalestPlan() (stalest *plan) {
 	return stalest
 }
 
-func (e *Engine) extend(p *plan, entries []wire.Entry) {
+func (e *Engine) extend(p *plan, entries []protocol.Entry) {
 	if p.Wrong() {
 		return
 	}
 	p.asleep = false
 	for _, entry := range entries {
-		if p.Kind == wire.Samples && entry.Batch < p.received {
+		if p.Kind == protocol.Samples && entry.Batch < p.received {
 			if f := e.files[entry.Path]; f != nil {
 				f.inPlan = true // it was foretold, if too late
 			}
@@ -132,22 +132,22 @@ func (e *Engine) extend(p *plan, entries []wire.Entry) {
 		e.clock++
 		e.planned++
 		f.uses, f.inPlan = append(f.uses, p.Append(f, entry.Batch, e.clock)), true
-		if f.coming++; f.coming == 1 && p.Kind != wire.Sweep {
+		if f.coming++; f.coming == 1 && p.Kind != protocol.Sweep {
 			e.expect(f)
 		}
 		e.counters.Planned.Add(1)
 	}
-	if p.Kind == wire.Sweep {
-		e.board.Sweep.CompareAndSwap(wire.SweepWanted, wire.SweepBusy)
+	if p.Kind == protocol.Sweep {
+		e.board.Sweep.CompareAndSwap(protocol.SweepWanted, protocol.SweepBusy)
 	}
 }
 
 // leave is called for each use as it is retired.
 func (e *Engine) leave(u *use) {
 	e.planned--
-	read := u.Stage == forecast.Opened
+	read := u.Stage == predict.Opened
 	if u.Coming() {
-		e.move(u, forecast.Passed)
+		e.move(u, predict.Passed)
 		e.expect(u.File)
 	}
 	if read {
@@ -161,14 +161,14 @@ func (e *Engine) pass(p *plan, over func(*use) bool) {
 	p.Retire(over, func(u *use) {
 		if u.File.length == 0 && e.board.Resting.Load() == 0 {
 			// A dataset may keep a file open for many samples, so one open vouches for all of its uses.
-			if p.Score(u.File.opened); u.Stage == forecast.Started && !u.File.opened {
+			if p.Score(u.File.opened); u.Stage == predict.Started && !u.File.opened {
 				e.counters.Unread.Add(1)
 			}
 		}
 		p.credit += 2
 		e.leave(u)
 	})
-	p.moved, p.asleep = wire.Now(), false
+	p.moved, p.asleep = protocol.Now(), false
 	if p.Wrong() && p.Len() > 0 {
 		e.board.Note("the job did not open most of the files that its dataset had named, so that plan was dropped")
 		e.emptyPlan(p)
@@ -176,7 +176,7 @@ func (e *Engine) pass(p *plan, over func(*use) bool) {
 }
 
 func (e *Engine) received(p *plan, batches int64) {
-	if p.Kind != wire.Samples {
+	if p.Kind != protocol.Samples {
 		return
 	}
 	p.received = batches
@@ -198,16 +198,16 @@ func (e *Engine) tendPlan(p *plan, now int64) {
 	p.credit = max(p.credit, 1)
 	idle := time.Duration(now - p.moved)
 	switch {
-	case p.Kind == wire.Sweep:
+	case p.Kind == protocol.Sweep:
 		if p.Len() == 0 {
 			e.dropPlan(p)
-			e.board.Sweep.CompareAndSwap(wire.SweepBusy, wire.SweepWanted)
+			e.board.Sweep.CompareAndSwap(protocol.SweepBusy, protocol.SweepWanted)
 		}
-	case !p.asleep && (idle > idleAfter && p.Kind == wire.Samples || idle > crowdedAfter && e.crowded(p, now)):
+	case !p.asleep && (idle > idleAfter && p.Kind == protocol.Samples || idle > crowdedAfter && e.crowded(p, now)):
 		p.asleep = true
 		for _, u := range p.Window() {
-			if u.Stage == forecast.Started {
-				e.move(u, forecast.Waiting)
+			if u.Stage == predict.Started {
+				e.move(u, predict.Waiting)
 				e.settle(u.File)
 			}
 		}
@@ -218,11 +218,11 @@ func (e *Engine) tendPlan(p *plan, now int64) {
 
 // crowded reports whether an idle plan's window is in the way of a plan that is moving.
 func (e *Engine) crowded(idle *plan, now int64) bool {
-	if idle.Kind == wire.Stream && idle.Started() <= leastWindow {
+	if idle.Kind == protocol.Stream && idle.Started() <= leastWindow {
 		return false // a reader may spend minutes in one file
 	}
 	for _, p := range e.plans {
-		if p.Kind != wire.Sweep && now-p.moved < int64(crowdedAfter) && p.Next() != nil &&
+		if p.Kind != protocol.Sweep && now-p.moved < int64(crowdedAfter) && p.Next() != nil &&
 			(now-p.fullAt < int64(crowdedAfter) || e.window >= e.windowLimit()*3/4) {
 			return true
 		}
@@ -236,7 +236,7 @@ func (e *Engine) refresh(p *plan, now int64) {
 		if e.inFlight >= e.pace.Depth() {
 			return
 		}
-		if u.Stage == forecast.Started {
+		if u.Stage == predict.Started {
 			e.refreshFile(u.File, p, now)
 		}
 	}
@@ -244,7 +244,7 @@ func (e *Engine) refresh(p *plan, now int64) {
 
 func (e *Engine) refreshFile(f *file, p *plan, now int64) {
 	// With less than a second, a check would be too old again at once.
-	if !f.busy && f.verdict.State == wire.Copy && e.board.Revalidate() >= time.Second && !e.lasting(f, now) {
+	if !f.busy && f.verdict.State == protocol.Copy && e.board.Revalidate() >= time.Second && !e.lasting(f, now) {
 		e.start(f, p, order{})
 	}
 }

@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/wire"
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/protocol"
 )
 
 // renewals are planned files that the engine has already checked, copied and loaded, as in every later
@@ -19,8 +19,8 @@ type renewal struct {
 }
 
 func (e *Engine) renewable(f *file, now int64) bool {
-	return f.verdict.State == wire.Copy && f.inDisk && f.damaged == 0 && f.askedAt == 0 && e.lasting(f, now) &&
-		!e.board.Changed(f.key, &f.seen.Facts)
+	return f.verdict.State == protocol.Copy && f.inDisk && f.damaged == 0 && f.askedAt == 0 && e.lasting(f, now) &&
+		!e.board.Changed(f.key, &f.seen.Stat)
 }
 
 // renewLater is start for a file that is renewable.
@@ -66,7 +66,7 @@ func (e *Engine) renew() {
 func (e *Engine) renewed(one *renewal, store *disk.Store, held bool) {
 	f := one.file
 	if held && e.memory.Hold(f.key.Low, store.Path(f.lease.Serial)) {
-		e.finish(f, one.plan, &one.order, &outcome{verdict: f.verdict, family: wire.Data, seen: f.seen, lease: f.lease, store: store})
+		e.finish(f, one.plan, &one.order, &outcome{verdict: f.verdict, family: protocol.Data, seen: f.seen, lease: f.lease, store: store})
 		return
 	}
 	if held {

@@ -3,7 +3,7 @@ package engine
 import (
 	"time"
 
-	"gofetch/internal/wire"
+	"gofetch/internal/protocol"
 )
 
 const (
@@ -21,11 +21,11 @@ type rest struct {
 }
 
 func (e *Engine) considerResting(r *outcome) {
-	now := wire.Now()
+	now := protocol.Now()
 	switch {
 	case r.warm:
 		e.rest.warmInARow++
-	case r.bytes > 0 || r.family == wire.Data:
+	case r.bytes > 0 || r.family == protocol.Data:
 		e.wake(now)
 	}
 	if e.rest.warmInARow < restAfter || e.rest.coldAt != 0 && now-e.rest.coldAt < int64(calmTime) {

@@ -4,11 +4,11 @@ import (
 	"math"
 	"time"
 
-	"gofetch/internal/advise"
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/sample"
 	"gofetch/internal/config"
-	"gofetch/internal/sample"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/wire"
+	"gofetch/internal/diagnose/advise"
+	"gofetch/internal/protocol"
 )
 
 const (
@@ -63,7 +63,7 @@ func (d *decoded) measureRoom() {
 	kept, all := room.Used[sample.Decoded]+room.Used[sample.Prepared], room.Used[0]+room.Used[sample.Decoded]+room.Used[sample.Prepared]
 	resident := min(per(float64(d.engine.board.MemoryBudget.Load()), float64(max(all, 1))), 1)
 	d.held.Store(int64(resident * float64(kept)))
-	d.counters.Resident.Store(int64(resident * wire.ResidentAll))
+	d.counters.Resident.Store(int64(resident * protocol.ResidentAll))
 }
 
 // epochLength also notices a job that repeats its data within one endless epoch.
@@ -124,14 +124,14 @@ func (d *decoded) decideOnLooking() {
 	s, fixed := &d.split, d.engine.settings.Decoding.Size
 	hits, misses := d.counters.Hits.Load()-s.hits, d.counters.Misses.Load()-s.misses
 	found := hits+misses < lookTries || float64(d.counters.SavedTime.Load()) > float64(d.counters.HitTime.Load()+d.counters.MissTime.Load())
-	var looking int64 = wire.LookNot
+	var looking int64 = protocol.LookNot
 	switch {
 	case fixed == 0:
-		looking = wire.LookNever
+		looking = protocol.LookNever
 	case fixed != config.Auto:
-		looking = wire.LookEager
+		looking = protocol.LookEager
 	case s.shares[sample.Decoded] > 0 && d.storing() || s.room.Present[sample.Decoded] > 0 && found:
-		looking = wire.LookAlways
+		looking = protocol.LookAlways
 	}
 	d.counters.Looking.Store(looking)
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"gofetch/internal/tier/source"
-	"gofetch/internal/wire"
+	"gofetch/internal/protocol"
+	"gofetch/internal/source"
 )
 
 const (
@@ -36,7 +36,7 @@ func (e *Engine) strayed(name string) {
 		e.strays[key] = f
 	}
 	f.credit += filesPerStray
-	if f.strays++; f.strays < 2 || f.listing || e.board.Sweep.Load() == wire.SweepFull {
+	if f.strays++; f.strays < 2 || f.listing || e.board.Sweep.Load() == protocol.SweepFull {
 		return
 	}
 	if f.listed {
@@ -60,10 +60,10 @@ func (e *Engine) sweepFamily(f *family, stray string) {
 	if count == 0 {
 		return
 	}
-	m := wire.Message{Loader: "neighbours", Plan: -1, Kind: wire.Sweep}
+	m := protocol.Message{Loader: "neighbours", Plan: -1, Kind: protocol.Sweep}
 	folder, _ := path.Split(stray)
 	for _, name := range f.names[:count] {
-		m.Entries = append(m.Entries, wire.Entry{Path: folder + name})
+		m.Entries = append(m.Entries, protocol.Entry{Path: folder + name})
 	}
 	f.credit, f.names = f.credit-count, f.names[count:]
 	e.board.Note("some reads could not be foretold, so their neighbours were fetched as room allowed")

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"gofetch/internal/protocol"
 	"gofetch/internal/trace"
-	"gofetch/internal/wire"
 )
 
 // pathsKept is how many opens later a descriptor's reads can still be given their path.
@@ -26,7 +26,7 @@ type opening struct {
 }
 
 func newTracer(e *Engine) *tracer {
-	t := &tracer{wallClock: time.Now().UnixNano() - wire.Now(), epochs: map[int32]int32{}, paths: map[uint64]opening{}}
+	t := &tracer{wallClock: time.Now().UnixNano() - protocol.Now(), epochs: map[int32]int32{}, paths: map[uint64]opening{}}
 	if l := &e.settings.Learning; l.Records() {
 		t.writer = trace.NewWriter(trace.Options{
 			Path: l.Traces, Command: e.board.Status().Command, Size: int64(l.TracesSize), Keep: time.Duration(l.TracesKeep),
@@ -49,7 +49,7 @@ func (e *Engine) tendTraces(handled <-chan struct{}) {
 	}
 }
 
-func (t *tracer) access(event *wire.Event, kind, path string, offset, length int64) trace.Access {
+func (t *tracer) access(event *protocol.Event, kind, path string, offset, length int64) trace.Access {
 	epoch, known := t.epochs[event.Rank]
 	if !known {
 		epoch = trace.None
@@ -72,13 +72,13 @@ func (t *tracer) remember(key uint64, o opening) {
 }
 
 // sawOpen takes an open to the trace, to its plan, or failing that to the predictors.
-func (e *Engine) sawOpen(event *wire.Event) {
-	unknown := event.A&wire.Unknown != 0
+func (e *Engine) sawOpen(event *protocol.Event) {
+	unknown := event.A&protocol.Unknown != 0
 	if unknown && (e.ignored(event.Text) || ofTheSystem(event.Text)) {
 		return
 	}
 	access := e.tracer.access(event, trace.Open, event.Text, trace.None, trace.None)
-	inSample := event.A&wire.InSample != 0
+	inSample := event.A&protocol.InSample != 0
 	if e.tracer.writer != nil || !inSample {
 		e.tracer.remember(e.board.KeyOf(event.Text).Low, opening{event.Text, inSample})
 	}
@@ -87,13 +87,13 @@ func (e *Engine) sawOpen(event *wire.Event) {
 	case unknown:
 		planned = e.files[event.Text] != nil && e.files[event.Text].coming > 0
 		e.watch(event.Text)
-	case e.board.Resting.Load() != 0 && event.A&wire.FromCopy == 0:
+	case e.board.Resting.Load() != 0 && event.A&protocol.FromCopy == 0:
 		return
 	default:
 		planned = e.opened(event)
 		e.measures.opened(event, planned)
 	}
-	if event.A&(wire.Waited|wire.Missed) != 0 && e.guesses.Len()+e.guesses.held > 0 {
+	if event.A&(protocol.Waited|protocol.Missed) != 0 && e.guesses.Len()+e.guesses.held > 0 {
 		e.interval.Stalls++
 	}
 	// A dataset's first opens come before their plan, so they count only once a plan has failed.
@@ -102,7 +102,7 @@ func (e *Engine) sawOpen(event *wire.Event) {
 	}
 }
 
-func (e *Engine) sawRead(event *wire.Event) {
+func (e *Engine) sawRead(event *protocol.Event) {
 	t, key := e.tracer, uint64(event.A)
 	o, known := t.paths[key]
 	if !known {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"gofetch/internal/host"
-	"gofetch/internal/wire"
+	"gofetch/internal/protocol"
 )
 
 // A job that opens dataAfter files with one suffix, in a folder or in neighbouring ones, is reading a dataset.
@@ -15,14 +15,14 @@ const dataAfter = 16
 // watched finds the data of a job that names none. Engine.mu guards it.
 type watched struct {
 	clans     map[string]map[string]struct{} // the first files, by their folder's parent and their suffix
-	families  map[wire.Key]*watchedFamily
+	families  map[protocol.Key]*watchedFamily
 	appetites map[string]*appetite // by suffix
 }
 
 type watchedFamily struct {
 	opens  int64 // not yet counted as misses
 	looked bool
-	state  wire.State
+	state  protocol.State
 }
 
 // appetite is how much the job has lately read of each file, where its reads show.
@@ -62,7 +62,7 @@ func (e *Engine) watch(name string) {
 		return
 	}
 	if w.families == nil || len(w.families) >= familyLimit {
-		w.clans, w.families = map[string]map[string]struct{}{}, map[wire.Key]*watchedFamily{}
+		w.clans, w.families = map[string]map[string]struct{}{}, map[protocol.Key]*watchedFamily{}
 	}
 	key, clan := e.board.FamilyOf(name), path.Dir(path.Dir(name))+"/"+path.Ext(name)
 	f := w.families[key]
@@ -70,7 +70,7 @@ func (e *Engine) watch(name string) {
 		f = &watchedFamily{}
 		w.families[key] = f
 	}
-	if f.opens++; f.state != wire.None {
+	if f.opens++; f.state != protocol.None {
 		e.publishFamily(name, f.state) // the open crossed the verdict, or its slot has been taken
 		return
 	}
@@ -95,18 +95,18 @@ func (e *Engine) judgeFamily(f *watchedFamily, name string) {
 	case !file:
 		f.looked = false // another of the family may say more
 	case remote:
-		e.wake(wire.Now())
-		e.publishFamily(name, wire.Data)
+		e.wake(protocol.Now())
+		e.publishFamily(name, protocol.Data)
 	case !seen.ThroughLink:
-		e.publishFamily(name, wire.Local)
+		e.publishFamily(name, protocol.Local)
 	}
 }
 
-func (e *Engine) publishFamily(name string, state wire.State) {
+func (e *Engine) publishFamily(name string, state protocol.State) {
 	key := e.board.FamilyOf(name)
-	e.board.Publish(key, wire.Verdict{State: state, Checked: wire.Now()})
+	e.board.Publish(key, protocol.Slot{State: state, Checked: protocol.Now()})
 	if f := e.watched.families[key]; f != nil {
-		if f.state = state; state == wire.Data {
+		if f.state = state; state == protocol.Data {
 			e.counters.Misses.Add(f.opens)
 			f.opens = 0
 		}

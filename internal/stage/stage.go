@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/tier/pagecache"
-	"gofetch/internal/tier/source"
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/pagecache"
+	"gofetch/internal/source"
 )
 
 // ErrDatabase means that the file is one that its readers lock and its writers change in place.

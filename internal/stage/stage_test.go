@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/pagecache"
+	"gofetch/internal/source"
+	"gofetch/internal/source/sourcetest"
 	"gofetch/internal/stage"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/tier/pagecache"
-	"gofetch/internal/tier/source"
-	"gofetch/internal/tier/source/sourcetest"
 )
 
 // memory is a source whose data may end before its stated size.

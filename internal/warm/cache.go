@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"gofetch/internal/cache/disk"
 	"gofetch/internal/config"
 	"gofetch/internal/host"
-	"gofetch/internal/tier/disk"
 )
 
 // cache opens the cache directory when the first file needs it, so that warming local data makes none.

@@ -8,11 +8,11 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"gofetch/internal/cache/disk"
 	"gofetch/internal/config"
 	"gofetch/internal/host"
+	"gofetch/internal/source"
 	"gofetch/internal/stage"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/tier/source"
 )
 
 // look stats a path. If fresh, it asks the server rather than the kernel's memory of it.

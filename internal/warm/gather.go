@@ -20,7 +20,7 @@ import (
 
 	"gofetch/internal/config"
 	"gofetch/internal/host"
-	"gofetch/internal/tier/s3"
+	"gofetch/internal/source/s3"
 )
 
 const wildcards = "*?[{"

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"gofetch/internal/config"
-	"gofetch/internal/tier/source/sourcetest"
+	"gofetch/internal/source/sourcetest"
 )
 
 // selected warms a name in a small dataset, and returns how many files it covered.

@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/pagecache"
+	"gofetch/internal/source"
 	"gofetch/internal/stage"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/tier/pagecache"
-	"gofetch/internal/tier/source"
 )
 
 // underWay bounds the bytes of files that have been begun, which are what an interruption loses.
@@ -122,7 +122,7 @@ func (w *warming) object(ctx context.Context, it *item, again bool) (source.Obje
 	seen, err := w.look(ctx, it.name, again)
 	if err == nil && !seen.Settled() {
 		select {
-		case <-time.After(time.Until(time.Unix(0, seen.Facts.Modified).Add(source.SettleTime))):
+		case <-time.After(time.Until(time.Unix(0, seen.Stat.Modified).Add(source.SettleTime))):
 		case <-ctx.Done():
 		}
 		if seen, err = w.look(ctx, it.name, true); err == nil && !seen.Settled() {

@@ -18,14 +18,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"gofetch/internal/cache/disk"
 	"gofetch/internal/config"
 	"gofetch/internal/host"
+	"gofetch/internal/protocol"
+	"gofetch/internal/source"
+	"gofetch/internal/source/s3"
+	"gofetch/internal/source/shared"
 	"gofetch/internal/stage"
-	"gofetch/internal/tier/disk"
-	"gofetch/internal/tier/s3"
-	"gofetch/internal/tier/shared"
-	"gofetch/internal/tier/source"
-	"gofetch/internal/wire"
 )
 
 // Tier is where data is to end up.
@@ -89,7 +89,7 @@ type Result struct {
 	Present Amount `json:"present"`
 	Pinned  Amount `json:"pinned"`
 	// Shared is the traffic with the shared store, whose bytes count as Fetched too.
-	Shared wire.SharedTotals `json:"shared"`
+	Shared protocol.SharedTotals `json:"shared"`
 	// Skipped counts databases, special files, and further names of one file.
 	Skipped int64 `json:"skipped"`
 	Failed  int64 `json:"failed"`
@@ -164,7 +164,7 @@ func Run(ctx context.Context, settings config.Settings, request Request) (Result
 	defer cancel(nil)
 	w.cache.failed = cancel
 
-	var traffic wire.SharedCounters
+	var traffic protocol.SharedCounters
 	var sharing sync.WaitGroup
 	w.shared = shared.New(settings, w.limits, &traffic, w.note)
 	sharing.Go(func() { w.shared.Run(ctx, lastWrites) })

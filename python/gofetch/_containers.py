@@ -14,7 +14,7 @@ from ._watcher import is_data, suffix_of
 
 _TOUCH = struct.Struct("qqq")
 _GAP = 1 << 16  # ranges that are nearer than this are read as one
-_INDEX_READ = 8192  # as in preload/scout_watch.c
+_INDEX_READ = 8192  # as in preload/scout/watch.c
 _RERUN_TRIALS = 8
 _TRIAL = 2048  # samples after which it is clear whether their places can be found
 

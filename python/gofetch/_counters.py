@@ -1,4 +1,4 @@
-"""The board's counters for samples and the device, in the order of internal/wire's DecodedCounters."""
+"""The board's counters for samples and the device, in the order of internal/protocol's DecodedCounters."""
 
 REPEATING, LENGTH, LOOPS, USES = range(37, 41)
 PROCESS_TIME, DECODES, DECODE_TIME, HITS, HIT_TIME, SAVED_TIME = range(41, 47)

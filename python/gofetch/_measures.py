@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _native
 
-# As in MeasureCounters, internal/wire/measures.go.
+# As in MeasureCounters, internal/protocol/measures.go.
 _Counter = enum.IntEnum(
     "_Counter",
     "EPOCHS LOOP_CLOCK LOOP_WALL STEP START FIRST_WAIT LOOP_CPU WORKER_TIME SAMPLE_QUEUED HANDOVER"

@@ -1,4 +1,4 @@
-"""The interposer's functions (preload/hooks.c, adopt.c and scout_*.c), and the plan messages that they carry."""
+"""The interposer's functions (preload/python_api.c, adopt.c and scout_*.c), and the plan messages that they carry."""
 
 import ctypes
 import json

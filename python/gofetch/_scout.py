@@ -1,6 +1,6 @@
 """The scout: a confined fork of the job, in which its sampler and dataset can be run without leaving a mark.
 
-preload/scout_*.c do the confining. This is the only place where GoFetch forks.
+preload/scout/*.c do the confining. This is the only place where GoFetch forks.
 """
 
 import ctypes
@@ -35,7 +35,7 @@ class Outcome(enum.IntEnum):
 
 
 class _Shared(ctypes.Structure):
-    """What job and scout both see. The first three fields are preload/scout_fork.c's."""
+    """What job and scout both see. The first three fields are preload/scout/fork.c's."""
 
     _fields_ = (
         ("state", ctypes.c_uint32),

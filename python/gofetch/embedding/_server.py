@@ -1,4 +1,4 @@
-"""The Go process that plans one table's lookups. internal/table/serve.go describes the exchange."""
+"""The Go process that plans one table's lookups. internal/embedding/table/serve.go describes the exchange."""
 
 import contextlib
 import fcntl
@@ -43,7 +43,7 @@ class Settings:
 
 
 class Plan(NamedTuple):
-    """Plan in internal/table/planner.go."""
+    """Plan in internal/embedding/table/planner.go."""
 
     local: Tensor
     slots: Tensor

@@ -1,4 +1,4 @@
-"""The caching model. internal/evict/keepmodel.go must compute the same."""
+"""The caching model. internal/embedding/evict/keepmodel.go must compute the same."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The model that ranks a stream's next file. internal/forecast/gru.go must compute the same."""
+"""The model that ranks a stream's next file. internal/predict/gru.go must compute the same."""
 
 import copy
 import json
@@ -39,7 +39,7 @@ class Job:
 
 
 class Examples:
-    """The arrays of internal/trainset/gru.go."""
+    """The arrays of internal/embedding/trainset/gru.go."""
 
     def __init__(self, folder: Path) -> None:
         self.inputs, self.candidates, self.features, self.targets, self.held_out = (

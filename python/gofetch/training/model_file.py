@@ -1,4 +1,4 @@
-"""Writes what internal/nn/file.go reads."""
+"""Writes what internal/ml/nn/file.go reads."""
 
 import os
 from collections.abc import Mapping

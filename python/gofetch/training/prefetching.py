@@ -1,4 +1,4 @@
-"""The prefetching model and its losses. internal/nextrow/learned.go must compute the same."""
+"""The prefetching model and its losses. internal/embedding/nextrow/learned.go must compute the same."""
 
 import math
 from collections.abc import Callable

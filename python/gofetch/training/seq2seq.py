@@ -1,4 +1,4 @@
-"""The sequence-to-sequence core of both models. internal/nn/seq2seq.go must compute the same."""
+"""The sequence-to-sequence core of both models. internal/ml/nn/seq2seq.go must compute the same."""
 
 import math
 

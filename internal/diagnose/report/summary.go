@@ -1,0 +1,144 @@
+// Package report puts what an engine did into words and pictures: the summary, `gofetch top` and the HTML report.
+package report
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"gofetch/internal/diagnose/advise"
+	"gofetch/internal/diagnose/metrics"
+	"gofetch/internal/escape"
+	"gofetch/internal/protocol"
+)
+
+// Summary describes a finished run. Its JSON is what `--summary` writes.
+type Summary struct {
+	Version    int     `json:"version"`
+	ExitStatus int     `json:"exit_status"`
+	Seconds    float64 `json:"seconds"`
+	CacheDir   string  `json:"cache_dir"`
+	Command    string  `json:"command"`
+	protocol.Totals
+	// Reason says why nothing was prefetched, and is empty if something was.
+	Reason string   `json:"reason"`
+	Notes  []string `json:"notes"`
+
+	Verdict  advise.Verdict  `json:"verdict"`
+	Timeline []metrics.Point `json:"timeline"`
+}
+
+// Summarize makes the summary of a run.
+func Summarize(status protocol.Status, exitStatus int, seconds float64) Summary {
+	s := Summary{Version: 1, ExitStatus: exitStatus, Seconds: seconds, CacheDir: status.CacheDir, Totals: status.Totals, Notes: status.Notes}
+	s.Command, s.Verdict = status.Command, advise.Judge(status)
+	switch {
+	case s.Observing != 0:
+		s.Reason = "--observe only watches"
+	case s.BytesFetched+s.BytesWarmed+s.BytesFromCache+s.FilesFetched > 0:
+	case len(s.Notes) > 0:
+		s.Reason, s.Notes = s.Notes[0], s.Notes[1:]
+	case s.Opens > 0 && s.Misses == 0:
+		s.Reason = "the data was in memory already"
+	case s.Opens > 0:
+		s.Reason = "the job read its files before they could be fetched, or they had only just been written"
+	case s.Batches > 0 && s.Planned == 0:
+		s.Reason = "the DataLoader read no files that were not in memory"
+	case s.Planned > 0:
+		s.Reason = "the job ended before it read any data"
+	default:
+		s.Reason = "the job used no PyTorch DataLoader, announced no files, and read none in an order that could be guessed"
+	}
+	return s
+}
+
+// Print writes the summary's few lines.
+func (s Summary) Print(w io.Writer) {
+	for _, line := range slices.Concat(s.facts(), s.verdictLines(), s.Notes) {
+		fmt.Fprintln(w, "gofetch:", escape.Text(line))
+	}
+}
+
+func (s Summary) facts() []string {
+	var lines []string
+	if s.Reason != "" {
+		lines = append(lines, "nothing was prefetched: "+s.Reason)
+	} else {
+		if s.Opens > 0 {
+			lines = append(lines, fmt.Sprintf("%s of %s opens found their data local (%s waited for it, %s went to the source)",
+				Percent(s.HitRate), humanize.Comma(s.Opens), humanize.Comma(s.Late), humanize.Comma(s.Misses)))
+		}
+		lines = append(lines, s.moved())
+	}
+	lines = slices.Concat(lines, s.guessLines(), s.sharedLines(), s.decodedLines())
+	if s.Batches > 0 {
+		lines = append(lines, fmt.Sprintf("the loop waited %.1f s for %s batches, in a run of %.1f s", s.WaitSeconds, humanize.Comma(s.Batches), s.Seconds))
+	}
+	if s.EngineRestarts > 0 {
+		lines[len(lines)-1] += fmt.Sprintf("; engine restarts: %d", s.EngineRestarts)
+	}
+	return lines
+}
+
+func (s Summary) verdictLines() (lines []string) {
+	if s.Verdict.Bound != advise.Unjudged {
+		lines = append(lines, fmt.Sprintf("bound by %s: %s", s.Verdict.Bound, s.Verdict.Evidence))
+	}
+	if gain := s.gain(); gain != "" {
+		lines = append(lines, gain)
+	}
+	for _, advice := range s.Verdict.Advice {
+		lines = append(lines, "advice: "+advice)
+	}
+	return lines
+}
+
+// gain says what GoFetch gained or would gain, if there is something to say.
+func (s Summary) gain() string {
+	const noticeable = 1.1
+	gain := s.Verdict.Gain
+	switch {
+	case s.Observing == 0 && gain < noticeable:
+		return ""
+	case s.Observing == 0:
+		return fmt.Sprintf("without GoFetch the loop would have taken about %g times as long", rounded(gain))
+	case gain == 0:
+		return "the gain cannot be estimated, since too few batches came from a PyTorch DataLoader"
+	case gain < noticeable:
+		return "prefetching would gain this run less than 10%"
+	}
+	return fmt.Sprintf("with GoFetch the loop would run about %g times as fast, and this run would take about %s",
+		rounded(gain), advise.Span(s.Seconds-min(s.LoopSeconds+s.StartSeconds, s.Seconds)*(1-1/gain)))
+}
+
+// rounded keeps the two digits that an estimate deserves.
+func rounded(gain float64) float64 {
+	if gain >= 10 {
+		return math.Round(gain)
+	}
+	return math.Round(10*gain) / 10
+}
+
+func (s Summary) moved() string {
+	var parts []string
+	if s.BytesFetched+s.FilesFetched > 0 {
+		parts = append(parts, fmt.Sprintf("fetched %s in %s files", Bytes(s.BytesFetched), humanize.Comma(s.FilesFetched)))
+	}
+	if s.BytesFromCache > 0 {
+		parts = append(parts, fmt.Sprintf("served %s from %s", Bytes(s.BytesFromCache), s.CacheDir))
+	}
+	if s.BytesWarmed > 0 {
+		parts = append(parts, fmt.Sprintf("loaded %s into memory", Bytes(s.BytesWarmed)))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// Bytes spells a size in decimal units.
+func Bytes(n int64) string { return humanize.Bytes(uint64(max(n, 0))) }
+
+// Percent spells a share, rounded down so that 100% means all.
+func Percent(share float64) string { return fmt.Sprintf("%.1f%%", float64(int(share*1000))/10) }

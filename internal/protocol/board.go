@@ -1,0 +1,199 @@
+// Package protocol is the engine's side of the interface with the job: the shared board, its ring of
+// events, and the messages that carry plans. docs/job-engine.md gives the rules.
+package protocol
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// BoardVariable names the board in a job's environment.
+const BoardVariable = "GOFETCH_BOARD"
+
+const (
+	magic     = 0x3130647261426647
+	slotCount = 1 << 16
+	ways      = 8
+	markWords = 1 << 18
+	cellCount = 1 << 15
+	cellText  = 56
+	bellCount = 1024
+	noteCount = 8
+	noteSize  = 512
+	boardSize = int(unsafe.Sizeof(Board{}))
+)
+
+// Sweep tells the hooks whether to name more of a dataset whose order cannot be known.
+const (
+	SweepWanted = iota
+	SweepBusy
+	SweepFull
+)
+
+// Board is the mapping that job, engine and supervisor share. It mirrors preload/base/board.h.
+type Board struct {
+	magic        uint64
+	token        Key
+	revalidate   int64
+	Heartbeat    atomic.Int64
+	_            int64 // the job's: until when it will not wait
+	MemoryBudget atomic.Int64
+	Generation   atomic.Uint32
+	Incarnation  atomic.Uint32
+	Resting      atomic.Uint32
+	Sweep        atomic.Uint32
+	published    atomic.Uint32
+	doorbell     atomic.Uint32
+	head, tail   atomic.Uint64
+	Counters     Counters
+	_            [32*8 - unsafe.Sizeof(Counters{})]byte
+	Decoded      DecodedCounters // from counter 32
+	_            [32*8 - unsafe.Sizeof(DecodedCounters{})]byte
+	Shared       SharedCounters // from counter 64
+	_            [16*8 - unsafe.Sizeof(SharedCounters{})]byte
+	Guesses      GuessCounters // from counter 80
+	_            [16*8 - unsafe.Sizeof(GuessCounters{})]byte
+	Measures     MeasureCounters // from counter 96
+	_            [160*8 - unsafe.Sizeof(MeasureCounters{})]byte
+	bells        [bellCount]atomic.Uint32
+	socket       [112]byte
+	copies       [1024]byte
+
+	// The job does not look at the rest of the header.
+	EnginePID  atomic.Int32
+	JobPID     atomic.Int32
+	Interrupts atomic.Uint32 // signals that reached the engine, and so the whole group
+	notesUsed  atomic.Uint32
+	started    int64
+	cacheDir   [1024]byte
+	command    [1024]byte
+	notes      [noteCount][noteSize]byte
+	_          [2840]byte
+
+	slots [slotCount]slot
+	marks [markWords]atomic.Uint64
+	ring  [cellCount]cell
+}
+
+var clockZero, clockBase = time.Now(), func() int64 {
+	var t unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &t) // cannot fail for this clock
+	return t.Nano()
+}()
+
+// Now reads the clock that all times on the board use, in nanoseconds.
+func Now() int64 { return clockBase + int64(time.Since(clockZero)) }
+
+// Create makes an empty file into a new board.
+func Create(file *os.File, revalidate time.Duration) (*Board, error) {
+	if err := file.Truncate(int64(boardSize)); err != nil {
+		return nil, err
+	}
+	b, err := mapBoard(file)
+	if err != nil {
+		return nil, err
+	}
+	_, _ = rand.Read(unsafe.Slice((*byte)(unsafe.Pointer(&b.token)), unsafe.Sizeof(b.token))) // never fails
+	b.token.Low |= 1                                                                          // 0 means any token
+	b.revalidate, b.started = int64(revalidate), time.Now().UnixNano()
+	b.Incarnation.Store(1)
+	b.Heartbeat.Store(Now())
+	b.magic = magic
+	return b, nil
+}
+
+// Reserve allocates a board's blocks, since a write to a hole on a full disk would kill the job.
+func Reserve(file *os.File) error {
+	_, err := file.WriteAt(make([]byte, boardSize), 0)
+	return err
+}
+
+// Open maps an existing board.
+func Open(file *os.File) (*Board, error) {
+	errOther := errors.New("it is not a board of this version of GoFetch")
+	var facts unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &facts); err != nil {
+		return nil, err
+	}
+	if facts.Size != int64(boardSize) {
+		return nil, errOther
+	}
+	if int(facts.Uid) != os.Geteuid() {
+		return nil, errors.New("it belongs to another user")
+	}
+	b, err := mapBoard(file)
+	if err == nil && b.magic != magic {
+		b.Close()
+		return nil, errOther
+	}
+	return b, err
+}
+
+func mapBoard(file *os.File) (*Board, error) {
+	memory, err := unix.MmapPtr(int(file.Fd()), 0, nil, uintptr(boardSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("mapping the board: %w", err)
+	}
+	return (*Board)(memory), nil
+}
+
+// Close unmaps the board, which must not be used again.
+func (b *Board) Close() { _ = unix.MunmapPtr(unsafe.Pointer(b), uintptr(boardSize)) }
+
+// Address is the value of BoardVariable that leads a job to this board at the given path.
+func (b *Board) Address(path string) string { return fmt.Sprintf("%x:%s", b.token.Low, path) }
+
+// Revalidate is how long a check of a source counts as fresh.
+func (b *Board) Revalidate() time.Duration { return time.Duration(b.revalidate) }
+
+// SetSocket tells the job where to send plans.
+func (b *Board) SetSocket(address string) { setText(b.socket[:], address) }
+
+// SetCache tells the job where copies are, and fails if the path does not fit.
+func (b *Board) SetCache(dir, copies string) error {
+	setText(b.cacheDir[:], dir)
+	if len(copies) >= len(b.copies) {
+		return fmt.Errorf("its path is longer than %d bytes", len(b.copies)-1)
+	}
+	setText(b.copies[:], copies)
+	return nil
+}
+
+// SetCommand records the job's command line for `gofetch status`.
+func (b *Board) SetCommand(command string) { setText(b.command[:], command) }
+
+// Note keeps a sentence for the summary, once. Only one goroutine may call it at a time.
+func (b *Board) Note(sentence string) {
+	sentence = sentence[:min(len(sentence), noteSize-1)]
+	used := b.notesUsed.Load()
+	for i := range min(used, noteCount) {
+		if text(b.notes[i][:]) == sentence {
+			return
+		}
+	}
+	if used < noteCount {
+		setText(b.notes[used][:], sentence)
+		b.notesUsed.Store(used + 1)
+	}
+}
+
+func setText(field []byte, value string) { clear(field[copy(field[:len(field)-1], value):]) }
+
+func text(field []byte) string {
+	before, _, _ := bytes.Cut(field, []byte{0})
+	return string(before)
+}
+
+func futex(word *atomic.Uint32, operation, value uintptr, limit *unix.Timespec) {
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), operation, value, uintptr(unsafe.Pointer(limit)), 0, 0)
+}
+
+const futexWait, futexWake = 0, 1

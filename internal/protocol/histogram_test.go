@@ -1,0 +1,26 @@
+package protocol
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+func TestPercentilesAreWithinABucketOfTheTruth(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		times := rapid.SliceOfN(rapid.Float64Range(1e-4, 60), 1, 200).Draw(t, "times")
+		var h Histogram
+		for _, seconds := range times {
+			h[bucketOf(seconds)]++
+		}
+		slices.Sort(times)
+		for _, share := range []float64{0.5, 0.9, 0.99} {
+			want := times[int(math.Ceil(share*float64(len(times))))-1]
+			if got := h.Quantile(share); got > 1.27*want || got < want/1.27 {
+				t.Fatalf("the %g quantile is %g, not %g", share, got, want)
+			}
+		}
+	})
+}

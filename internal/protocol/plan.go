@@ -1,0 +1,95 @@
+package protocol
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// MessageLimit is the size in bytes past which a message is refused.
+const MessageLimit = 64 << 20
+
+// PlanKind says how a plan's entries are ordered and retired.
+type PlanKind string
+
+// The kinds, as in docs/job-engine.md.
+const (
+	Samples PlanKind = "samples"
+	Stream  PlanKind = "stream"
+	Sweep   PlanKind = "sweep"
+	Held    PlanKind = "held"
+)
+
+// Message is a piece of a plan.
+type Message struct {
+	Loader  string   `json:"loader"`
+	Plan    int64    `json:"plan"`
+	Kind    PlanKind `json:"kind"`
+	Reader  int32    `json:"reader"` // the only process that follows a stream, or 0 for any
+	End     int64    `json:"end"`    // the number of batches in the epoch, once it is known
+	Entries []Entry  `json:"-"`
+}
+
+// Entry is a coming read. A Length of 0 stands for the whole file.
+type Entry struct {
+	Batch          int64
+	Offset, Length int64
+	Path           string
+}
+
+const entryHeader = 26
+
+// ReadMessage reads one message. It returns io.EOF if there is none.
+func ReadMessage(r io.Reader) (Message, error) {
+	var size uint32
+	if err := binary.Read(r, binary.LittleEndian, &size); err != nil {
+		return Message{}, err
+	}
+	if size > MessageLimit {
+		return Message{}, fmt.Errorf("a plan message of %d bytes is over the limit of %d", size, MessageLimit)
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return Message{}, fmt.Errorf("a plan message ends early: %w", err)
+	}
+	return parseMessage(body)
+}
+
+func parseMessage(body []byte) (Message, error) {
+	var m Message
+	header, rest, _ := bytes.Cut(body, []byte{'\n'})
+	if err := json.Unmarshal(header, &m); err != nil {
+		return Message{}, fmt.Errorf("a plan message has a bad header: %w", err)
+	}
+	if m.Kind != Samples && m.Kind != Stream && m.Kind != Sweep && m.Kind != Held {
+		return Message{}, fmt.Errorf("unknown kind of plan %q", m.Kind)
+	}
+	for len(rest) > 0 {
+		if len(rest) < entryHeader {
+			return Message{}, errors.New("a plan entry ends early")
+		}
+		end := entryHeader + int(binary.LittleEndian.Uint16(rest[24:]))
+		if end > len(rest) {
+			return Message{}, errors.New("a plan entry's path ends early")
+		}
+		e := Entry{
+			Batch:  int64(binary.LittleEndian.Uint64(rest)),
+			Offset: int64(binary.LittleEndian.Uint64(rest[8:])),
+			Length: int64(binary.LittleEndian.Uint64(rest[16:])),
+			Path:   string(rest[entryHeader:end]),
+		}
+		if e.Batch < 0 || e.Offset < 0 || e.Length < 0 || e.Offset+e.Length < 0 || !ValidPath(e.Path) {
+			return Message{}, fmt.Errorf("bad plan entry for %q", e.Path)
+		}
+		m.Entries, rest = append(m.Entries, e), rest[end:]
+	}
+	return m, nil
+}
+
+// ValidPath reports whether a path could be a file's name on the board.
+func ValidPath(path string) bool {
+	return len(path) > 1 && len(path) <= textLimit && path[0] == '/' && path[len(path)-1] != '/'
+}

@@ -1,0 +1,60 @@
+package protocol
+
+import "sync/atomic"
+
+// SharedState is how the shared store stands.
+type SharedState int64
+
+// The states, in the order of their names.
+const (
+	SharedOff SharedState = iota
+	SharedUp
+	SharedFull // or otherwise refusing writes
+	SharedDown
+)
+
+var sharedStates = [...]string{"off", "up", "full", "down"}
+
+// SharedCounters count chunks of files, and decoded samples, on their way to and from the shared store.
+type SharedCounters struct {
+	State             atomic.Int64
+	Hits, Misses      atomic.Int64
+	Waits             atomic.Int64
+	BytesRead         atomic.Int64
+	BytesWritten      atomic.Int64
+	Refused           atomic.Int64
+	Corrupt           atomic.Int64
+	Outages, Bypassed atomic.Int64
+}
+
+// SharedTotals are explained in docs/cluster.md.
+type SharedTotals struct {
+	State        string `json:"state"`
+	Hits         int64  `json:"hits"`
+	Misses       int64  `json:"misses"`
+	Waits        int64  `json:"waits"`
+	BytesRead    int64  `json:"bytes_read"`
+	BytesWritten int64  `json:"bytes_written"`
+	Refused      int64  `json:"refused"`
+	Corrupt      int64  `json:"corrupt"`
+	Outages      int64  `json:"outages"`
+	Bypassed     int64  `json:"bypassed"`
+}
+
+// Totals reads the counters.
+func (c *SharedCounters) Totals() SharedTotals {
+	return SharedTotals{
+		State: sharedStates[uint64(c.State.Load())%uint64(len(sharedStates))],
+		Hits:  c.Hits.Load(), Misses: c.Misses.Load(), Waits: c.Waits.Load(),
+		BytesRead: c.BytesRead.Load(), BytesWritten: c.BytesWritten.Load(), Refused: c.Refused.Load(),
+		Corrupt: c.Corrupt.Load(), Outages: c.Outages.Load(), Bypassed: c.Bypassed.Load(),
+	}
+}
+
+func (t SharedTotals) since(old SharedTotals) SharedTotals {
+	return SharedTotals{
+		State: t.State, Hits: t.Hits - old.Hits, Misses: t.Misses - old.Misses, Waits: t.Waits - old.Waits,
+		BytesRead: t.BytesRead - old.BytesRead, BytesWritten: t.BytesWritten - old.BytesWritten, Refused: t.Refused - old.Refused,
+		Corrupt: t.Corrupt - old.Corrupt, Outages: t.Outages - old.Outages, Bypassed: t.Bypassed - old.Bypassed,
+	}
+}

@@ -1,0 +1,137 @@
+package protocol
+
+import (
+	"encoding/binary"
+	"math"
+	"path"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/dchest/siphash"
+)
+
+// Key stands for a path or a family on the board.
+type Key struct{ Low, High uint64 }
+
+// State is what the job should do with a path.
+type State uint32
+
+// The states, as in docs/job-engine.md.
+const (
+	None State = iota
+	Pending
+	Copy
+	Source
+	Local
+	Data
+	Ignore
+)
+
+// Flags qualify a verdict.
+type Flags uint32
+
+const (
+	// ThroughLink says that the path's last part is a symbolic link.
+	ThroughLink Flags = 1 << iota
+	// Warm says that the source's pages are in memory.
+	Warm
+	// Late says that the data came from the source while the job waited.
+	Late
+)
+
+// Stat are a file's stat, with times in nanoseconds.
+type Stat struct {
+	Device, Inode                          uint64
+	Size, Blocks                           int64
+	Accessed, Modified, Changed            int64
+	Mode, User, Group, Links, BlockSize, _ uint32
+}
+
+// Slot is the content of a slot. Generation and Checked are read before the check begins.
+type Slot struct {
+	State      State
+	Flags      Flags
+	Generation uint32
+	Checked    int64
+	Serial     uint64
+	Stat       Stat
+}
+
+type slot struct {
+	sequence   atomic.Uint32
+	state      State
+	flags      Flags
+	generation uint32
+	key        Key
+	checked    int64
+	serial     uint64
+	facts      Stat
+}
+
+// KeyOf hashes a path as the interposer does.
+func (b *Board) KeyOf(name string) Key {
+	low, high := siphash.Hash128(b.token.Low, b.token.High, unsafe.Slice(unsafe.StringData(name), len(name)))
+	return Key{low, high}
+}
+
+// FamilyOf is the key of the files that share a path's folder and suffix.
+func (b *Board) FamilyOf(name string) Key {
+	folder, base := path.Split(name)
+	one, other := b.KeyOf(folder), b.KeyOf(path.Ext(base))
+	return Key{one.Low ^ other.Low, one.High ^ other.High}
+}
+
+// Publish gives the job a verdict, in place of the key's earlier one or of its set's oldest.
+// Only one goroutine may call it at a time.
+func (b *Board) Publish(key Key, v Slot) {
+	set := b.slots[key.Low%(slotCount/ways)*ways:][:ways]
+	s := &set[0]
+	for i := range set {
+		if set[i].key == key {
+			s = &set[i]
+			break
+		}
+		if set[i].worth() < s.worth() {
+			s = &set[i]
+		}
+	}
+	odd := s.sequence.Load() | 1 // it is odd already if an engine died here
+	s.sequence.Store(odd)
+	s.sequence.Load() // orders the store before the plain writes on every architecture
+	s.state, s.flags, s.generation, s.key = v.State, v.Flags, v.Generation, key
+	s.checked, s.serial, s.facts = v.Checked, v.Serial, v.Stat
+	s.sequence.Store(odd + 1)
+	b.published.Store(1)
+}
+
+func (s *slot) worth() int64 {
+	if s.state == None {
+		return math.MinInt64
+	}
+	return s.checked
+}
+
+// Wake rouses the threads that wait for a verdict on the key.
+func (b *Board) Wake(key Key) {
+	bell := &b.bells[key.High%bellCount]
+	bell.Add(1)
+	futex(bell, futexWake, math.MaxInt32, nil)
+}
+
+// Fresh reports whether the verdict may answer a call made at the given time.
+func (b *Board) Fresh(v *Slot, at int64) bool {
+	return v.State != None && v.Generation == b.Generation.Load() && at-v.Checked <= b.revalidate
+}
+
+// Changed reports whether the job has written, renamed or deleted the file, by this path or another.
+func (b *Board) Changed(key Key, facts *Stat) bool {
+	var identity [16]byte
+	binary.LittleEndian.PutUint64(identity[:], facts.Device)
+	binary.LittleEndian.PutUint64(identity[8:], facts.Inode)
+	return b.marked(key) || b.marked(b.KeyOf(string(identity[:])))
+}
+
+func (b *Board) marked(key Key) bool {
+	bits := uint64(1)<<(key.High%64) | 1<<(key.High>>8%64) | 1<<(key.High>>16%64)
+	return b.marks[key.Low%markWords].Load()&bits == bits
+}

@@ -1,0 +1,74 @@
+package protocol
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// SocketName is the abstract address of the session whose board this process holds as the given
+// descriptor. The name is also how Running finds the session, so nothing is left on disk.
+func (b *Board) SocketName(fd uintptr) string {
+	return fmt.Sprintf("@gofetch/%d/%d/%d/%x", os.Geteuid(), os.Getpid(), fd, uint32(b.token.Low))
+}
+
+// SameUser reports whether the peer of a connection has this process's user id.
+func SameUser(conn *net.UnixConn) bool {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return false
+	}
+	same := false
+	_ = raw.Control(func(fd uintptr) { // on failure same stays false
+		peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+		same = err == nil && int(peer.Uid) == os.Geteuid()
+	})
+	return same
+}
+
+// Running returns the status of each of this user's engines, oldest first.
+func Running() ([]Status, error) {
+	table, err := os.ReadFile("/proc/net/unix")
+	if err != nil {
+		return nil, err
+	}
+	all, seen := []Status{}, map[string]bool{}
+	for _, name := range strings.Fields(string(table)) {
+		var user, pid, fd int
+		if n, _ := fmt.Sscanf(name, "@gofetch/%d/%d/%d/", &user, &pid, &fd); n != 3 || user != os.Geteuid() {
+			continue
+		}
+		path := fmt.Sprintf("/proc/%d/fd/%d", pid, fd)
+		if seen[path] {
+			continue
+		}
+		seen[path] = true
+		if b, err := OpenPath(path); err == nil {
+			if status := b.Status(); status.PID != 0 {
+				all = append(all, status)
+			}
+			b.Close()
+		}
+	}
+	slices.SortFunc(all, func(a, b Status) int { return a.Started.Compare(b.Started) })
+	return all, nil
+}
+
+// OpenPath maps the board at a path.
+func OpenPath(path string) (*Board, error) {
+	if facts, err := os.Stat(path); err != nil {
+		return nil, err
+	} else if !facts.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a board", path)
+	}
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return Open(file)
+}

@@ -1,0 +1,209 @@
+// Package s3 reads and writes objects in stores that speak Amazon's S3 protocol.
+package s3
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"gofetch/internal/config"
+	"gofetch/internal/source"
+)
+
+// Patience says how long a store is given.
+type Patience struct {
+	// Attempts is how often a request is made, with a growing random pause in between.
+	Attempts int
+	// Silence is how long a connection may carry nothing.
+	Silence time.Duration
+}
+
+// Client is safe for concurrent use.
+type Client struct {
+	endpoint  string
+	region    string
+	patience  Patience
+	keys      *keys
+	transport *http.Transport
+
+	mu      sync.Mutex
+	buckets map[string]*bucket
+	signer  *credentials.Credentials
+}
+
+// bucket is a client for the region that a bucket is believed to be in.
+type bucket struct {
+	minio.Core
+	region string
+}
+
+// New finds the endpoint and region in the settings, the AWS variables or the AWS profile. It makes no request.
+func New(settings config.Settings, patience Patience) (*Client, error) {
+	profile, err := readProfile()
+	if err != nil {
+		return nil, err
+	}
+	endpoint := settings.S3Endpoint
+	for _, other := range [][2]string{
+		{"AWS_ENDPOINT_URL_S3", os.Getenv("AWS_ENDPOINT_URL_S3")},
+		{"AWS_ENDPOINT_URL", os.Getenv("AWS_ENDPOINT_URL")},
+		{"the AWS profile's endpoint_url", profile.values["endpoint_url"]},
+	} {
+		if endpoint == "" && other[1] != "" {
+			if err := endpoint.Set(other[1]); err != nil {
+				return nil, fmt.Errorf("%s: %w", other[0], err)
+			}
+		}
+	}
+	c := &Client{
+		endpoint: cmp.Or(string(endpoint), "https://s3.amazonaws.com"),
+		region:   cmp.Or(string(settings.S3Region), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), profile.values["region"], "us-east-1"),
+		patience: patience,
+		buckets:  map[string]*bucket{},
+	}
+	if c.transport, err = newTransport(int(settings.MaxInflight), patience.Silence, cmp.Or(os.Getenv("AWS_CA_BUNDLE"), profile.values["ca_bundle"])); err != nil {
+		return nil, err
+	}
+	c.keys = &keys{place: findKeys(profile, c.region, c.transport)}
+	c.signer = credentials.New(c.keys)
+	return c, nil
+}
+
+func newTransport(connections int, silence time.Duration, authorities string) (*http.Transport, error) {
+	dialer := net.Dialer{Timeout: silence}
+	t := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: connections,
+		DisableCompression: true, // an object that is stored compressed is that file
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := dialer.DialContext(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			return &watchedConn{conn, silence}, nil
+		},
+	}
+	if authorities != "" {
+		text, err := os.ReadFile(authorities)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the CA bundle: %w", err)
+		}
+		t.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+		if !t.TLSClientConfig.RootCAs.AppendCertsFromPEM(text) {
+			return nil, fmt.Errorf("the CA bundle %s holds no PEM certificate", authorities)
+		}
+	}
+	return t, nil
+}
+
+// watchedConn fails when it has been silent for too long. A deadline on a whole request would
+// have to allow for the largest object on the slowest link.
+type watchedConn struct {
+	net.Conn
+	silence time.Duration
+}
+
+func (c *watchedConn) Read(data []byte) (int, error) {
+	_ = c.SetDeadline(time.Now().Add(c.silence)) // fails only once closed, and then so does the read
+	return c.Conn.Read(data)
+}
+
+func (c *watchedConn) Write(data []byte) (int, error) {
+	_ = c.SetDeadline(time.Now().Add(c.silence))
+	return c.Conn.Write(data)
+}
+
+// bucket returns the client for a bucket, in the given region unless that is empty.
+func (c *Client) bucket(name, region string) (*bucket, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if b := c.buckets[name]; b != nil && (region == "" || region == b.region) {
+		return b, nil
+	}
+	scheme, host, _ := strings.Cut(c.endpoint, "://")
+	region = cmp.Or(region, c.region)
+	client, err := minio.New(host, &minio.Options{
+		Creds: c.signer, Secure: scheme == "https", Region: region, Transport: c.transport, MaxRetries: c.patience.Attempts,
+	})
+	if err != nil {
+		return nil, err
+	}
+	client.SetS3EnableDualstack(false) // private networks often reach only the plain names
+	c.buckets[name] = &bucket{minio.Core{Client: client}, region}
+	return c.buckets[name], nil
+}
+
+// request runs a call, and once more if the store says that the bucket is in another region.
+func (c *Client) request(ctx context.Context, u config.S3URL, call func(*bucket) error) error {
+	b, err := c.bucket(u.Bucket, "")
+	if err == nil {
+		err = call(b)
+	}
+	if answer := minio.ToErrorResponse(err); answer.Region != "" && answer.Region != b.region {
+		if b, err = c.bucket(u.Bucket, answer.Region); err == nil {
+			err = call(b)
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(ctx.Err(), c.explain(u, err))
+}
+
+// ErrUnavailable means that the store as a whole failed, rather than refused one object.
+var ErrUnavailable = errors.New("the store is unavailable")
+
+// ErrNoObject means that the bucket is there and the object is not. ErrFull means that it takes no more.
+var (
+	ErrNoObject = fmt.Errorf("no such object: %w", fs.ErrNotExist)
+	ErrFull     = errors.New("the bucket is full")
+)
+
+// Close ends the connections that are idle.
+func (c *Client) Close() { c.transport.CloseIdleConnections() }
+
+// failure has a message without secrets, and does not keep the cause, which might have some.
+type failure struct {
+	message string
+	kind    error
+}
+
+func (f *failure) Error() string { return f.message }
+func (f *failure) Unwrap() error { return f.kind }
+
+func (c *Client) explain(u config.S3URL, cause error) error {
+	if cause, ok := errors.AsType[*url.Error](cause); ok {
+		return c.explain(u, fmt.Errorf("no answer from %s: %w", c.endpoint, cause.Err))
+	}
+	kind, reason := ErrUnavailable, cause.Error()
+	// The store's own message can repeat the request with its signature, so only its code is passed on.
+	switch answer := minio.ToErrorResponse(cause); {
+	case answer.StatusCode == 0:
+	case answer.Code == minio.NoSuchBucket:
+		kind, reason = fs.ErrNotExist, c.endpoint+" has no such bucket"
+	case answer.StatusCode == http.StatusNotFound:
+		kind, reason = ErrNoObject, "no such object"
+	case answer.StatusCode == http.StatusInsufficientStorage || strings.Contains(answer.Code, "Quota"):
+		kind, reason = ErrFull, "the bucket is full"
+	case answer.StatusCode == http.StatusPreconditionFailed || answer.StatusCode == http.StatusConflict || answer.StatusCode == http.StatusRequestedRangeNotSatisfiable:
+		kind, reason = source.ErrChanging, "the object changed while it was being read"
+	case answer.StatusCode == http.StatusForbidden || answer.StatusCode == http.StatusUnauthorized:
+		kind, reason = fs.ErrPermission, fmt.Sprintf("access denied (%.64s) %s", answer.Code, c.keys.origin())
+	default:
+		reason = fmt.Sprintf("%s answered with status %d (%.64s) to a request %s", c.endpoint, answer.StatusCode, answer.Code, c.keys.origin())
+	}
+	return &failure{u.String() + ": " + c.keys.scrub(reason), kind}
+}

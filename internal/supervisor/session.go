@@ -1,0 +1,228 @@
+// Package supervisor starts and watches a job and its engine.
+package supervisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gofetch/internal/config"
+	"gofetch/internal/protocol"
+)
+
+// EngineCommand is the hidden command under which this program runs as an engine.
+const EngineCommand = "engine"
+
+const (
+	settingsVariable  = "GOFETCH_ENGINE_SETTINGS"
+	boardFD, socketFD = 3, 4
+	stopPatience      = 250 * time.Millisecond
+	// longPatience is for an engine that has a trace to finish or prepared samples to clear.
+	longPatience = 5 * time.Second
+	// An engine that dies within shortLife restartLimit times in a row is not started again.
+	shortLife    = time.Second
+	restartLimit = 8
+)
+
+// session is a board, its socket, and the engine that serves them. The supervisor owns both, so
+// that they outlast an engine and connections wait for its successor.
+type session struct {
+	settings config.Settings
+	board    *protocol.Board
+	file     *os.File
+	beacon   *os.File // the abstract socket by which `gofetch status` finds the board
+	socket   *os.File
+
+	engine      int // its process id, or 0
+	engineBegan time.Time
+	shortLives  int
+}
+
+// newSession makes the board in the given file, or in memory if that is nil.
+func newSession(settings config.Settings, file *os.File) (*session, error) {
+	s := &session{settings: settings, file: file}
+	if file == nil {
+		fd, err := unix.MemfdCreate("gofetch-board", unix.MFD_CLOEXEC)
+		if err != nil {
+			return nil, os.NewSyscallError("memfd_create", err)
+		}
+		s.file = os.NewFile(uintptr(fd), "board")
+		if err := s.file.Chmod(0o600); err != nil {
+			return nil, err
+		}
+	}
+	var err error
+	if s.board, err = protocol.Create(s.file, time.Duration(settings.Revalidate)); err != nil {
+		return nil, err
+	}
+	s.board.Guesses.Mode.Store(modeOf(&settings.Learning))
+	name := s.board.SocketName(s.file.Fd())
+	if s.beacon, err = listen(name); err != nil {
+		return nil, err
+	}
+	s.socket = s.beacon
+	s.board.SetSocket(name)
+	_ = s.board.SetCache(settings.CacheDir, "") // an empty path always fits
+	return s, nil
+}
+
+func modeOf(l *config.Learning) (mode int64) {
+	if l.Records() {
+		mode |= protocol.Tracing
+	}
+	if l.Guesses() {
+		mode |= protocol.Guessing
+	}
+	if !l.Plans() {
+		mode |= protocol.NoPlans
+	}
+	return mode
+}
+
+func listen(address string) (*os.File, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: address})
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	return listener.File()
+}
+
+// address leads a job on this machine to the board.
+func (s *session) address() string {
+	return s.board.Address(fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), s.file.Fd()))
+}
+
+// startEngine must be called on the thread that lives as long as the process, for the parent-death signal.
+func (s *session) startEngine() error {
+	settings, err := json.Marshal(s.settings)
+	if err != nil {
+		return err
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	log := null
+	if path := os.Getenv("GOFETCH_LOG"); path != "" {
+		if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+			s.board.Note("GOFETCH_LOG was not written: " + err.Error())
+		} else {
+			defer file.Close()
+			log = file
+		}
+	}
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	s.engineBegan = time.Now()
+	s.engine, err = syscall.ForkExec(program, []string{"gofetch", EngineCommand}, &syscall.ProcAttr{
+		Dir:   "/",
+		Env:   append(os.Environ(), settingsVariable+"="+string(settings)),
+		Files: []uintptr{null.Fd(), null.Fd(), log.Fd(), boardFD: s.file.Fd(), socketFD: s.socket.Fd()},
+		Sys:   &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
+	})
+	s.board.EnginePID.Store(int32(s.engine))
+	return err
+}
+
+// engineEnded starts a successor, unless engines keep dying.
+func (s *session) engineEnded() {
+	if s.shortLives++; time.Since(s.engineBegan) > shortLife {
+		s.shortLives = 0
+	}
+	s.engine = 0
+	if s.shortLives < restartLimit {
+		s.board.Heartbeat.Store(protocol.Now())
+		s.board.Incarnation.Add(1)
+		if s.startEngine() == nil {
+			return
+		}
+	}
+	s.abandon("the engine kept ending, so the job went on without it; set GOFETCH_LOG to a file to see why")
+}
+
+// abandon tells the job at once that no engine will answer.
+func (s *session) abandon(reason string) {
+	s.board.Note(reason)
+	s.board.Heartbeat.Store(0)
+	s.board.EnginePID.Store(0)
+}
+
+// stop ends the engine. One that is stuck in a dead mount is killed, and not waited for.
+func (s *session) stop() {
+	defer s.board.Heartbeat.Store(0)
+	if s.engine == 0 {
+		return
+	}
+	began, patience := time.Now(), stopPatience
+	if s.board.Decoded.PreparedMade.Load() > 0 {
+		patience = longPatience
+	}
+	if _, asked := s.settings.Learning.ModelPath(); asked || s.settings.Learning.Records() {
+		// Even the shortest job gets its trace, and its warning about a model.
+		for patience = longPatience; s.board.Guesses.Ready.Load() == 0 && time.Since(began) < patience; {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	_ = unix.Kill(s.engine, unix.SIGTERM)
+	for ; time.Since(began) < patience+stopPatience; time.Sleep(500 * time.Microsecond) {
+		if pid, err := unix.Wait4(s.engine, nil, unix.WNOHANG, nil); pid != 0 && !errors.Is(err, unix.EINTR) {
+			return
+		}
+		if time.Since(began) > patience {
+			_ = unix.Kill(s.engine, unix.SIGKILL)
+		}
+	}
+}
+
+// Inherited is what an engine gets from its supervisor.
+type Inherited struct {
+	Board    *protocol.Board
+	Listener *net.UnixListener
+	Settings config.Settings
+}
+
+// Inherit is the engine's side of startEngine. The context ends when the supervisor stops the engine.
+func Inherit(ctx context.Context) (context.Context, Inherited, error) {
+	var in Inherited
+	if json.Unmarshal([]byte(os.Getenv(settingsVariable)), &in.Settings) != nil {
+		return nil, in, errors.New("the engine is started by `gofetch run` and `gofetch daemon`, not by hand")
+	}
+	var err error
+	if in.Board, err = protocol.Open(os.NewFile(boardFD, "board")); err != nil {
+		return nil, in, err
+	}
+	listener, err := net.FileListener(os.NewFile(socketFD, "socket"))
+	if err != nil {
+		return nil, in, err
+	}
+	in.Listener = listener.(*net.UnixListener)
+
+	// The engine is in the job's process group, and signals to the group are meant for the job.
+	signals := make(chan os.Signal, 16)
+	for _, s := range forwarded {
+		if !signal.Ignored(s) {
+			signal.Notify(signals, s)
+		}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		for <-signals != unix.SIGTERM {
+			in.Board.Interrupts.Add(1)
+		}
+	}()
+	return ctx, in, nil
+}

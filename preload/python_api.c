@@ -1,0 +1,90 @@
+// What the Python hooks call (python/gofetch/_native.py).
+#include "redirect/redirect.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#define SEND_SECONDS 2
+
+EXPORT bool gofetch_attach(const char *address) { return attach(address); }
+
+EXPORT uint32_t gofetch_incarnation(void) { return LOAD(board->incarnation); }
+
+EXPORT uint32_t gofetch_resting(void) { return LOAD(board->resting); }
+
+EXPORT uint32_t gofetch_sweep(void) { return LOAD(board->sweep); }
+
+EXPORT int64_t gofetch_memory_budget(void) { return LOAD(board->memory_budget); }
+
+EXPORT int64_t gofetch_last_opened(void) { return LOAD(last_opened); }
+
+EXPORT int64_t gofetch_opened_count(void) { return LOAD(opened_count); }
+
+EXPORT int64_t gofetch_key(const char *name) { return key_of(name, strlen(name)).low; }
+
+// Says whether this thread is fetching a sample, and returns what was said before.
+EXPORT bool gofetch_fetching(bool fetching) {
+    bool before = fetching_sample;
+    fetching_sample = fetching;
+    return before;
+}
+
+// Says which of its loader's workers this process is.
+EXPORT void gofetch_worker(int32_t worker) { own_worker = worker; }
+
+EXPORT void gofetch_post(int kind, int64_t a, int64_t b, const char *text) { post(kind, a, b, text, strlen(text)); }
+
+// Counts a batch that the loop has received after waiting so long.
+EXPORT void gofetch_received(int64_t plan, int64_t batches, int64_t waited) {
+    ADD(board->counters[BATCHES], 1);
+    ADD(board->counters[LOOP_WAIT], waited);
+    if (plan) post(PROGRESS, plan, batches, "", 0);
+}
+
+// Counts samples that a dataset has made, in so much time and processor time.
+EXPORT void gofetch_made(int64_t samples, int64_t time, int64_t processor_time) {
+    ADD(board->counters[SAMPLES], samples);
+    ADD(board->counters[SAMPLE_TIME], time);
+    ADD(board->counters[SAMPLE_CPU], processor_time);
+}
+
+EXPORT void gofetch_workers(int64_t workers) { STORE(board->counters[WORKERS], workers); }
+
+EXPORT int64_t gofetch_counter(uint8_t counter) { return LOAD(board->counters[counter]); }
+
+EXPORT void gofetch_count(uint8_t counter, int64_t amount) { ADD(board->counters[counter], amount); }
+
+// Writes a path's name to out, which has room for NAME_LIMIT bytes, and returns its length or 0.
+EXPORT size_t gofetch_spell(const char *path, char *out) {
+    struct name name;
+    if (!spell(&name, AT_FDCWD, path)) return 0;
+    memcpy(out, name.text, name.length);
+    return name.length;
+}
+
+static bool connect_engine(int fd) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = strnlen(board->socket, sizeof address.sun_path);
+    memcpy(address.sun_path, board->socket, length);
+    if (address.sun_path[0] == '@') address.sun_path[0] = 0;
+    struct timeval limit = {.tv_sec = SEND_SECONDS};
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return SYS(setsockopt, fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) == 0 &&
+           SYS(connect, fd, &address, sizeof address.sun_family + length) == 0 &&
+           SYS(getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
+
+// Sends one message over a connection of its own, so that the job keeps no descriptor.
+EXPORT bool gofetch_send(const char *message, size_t length) {
+    if (now() - LOAD(board->heartbeat) > HEARTBEAT_LIMIT) return false;
+    int fd = SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0) return false;
+    for (bool connected = connect_engine(fd); connected && length;) {
+        long sent = SYS(sendto, fd, message, length, MSG_NOSIGNAL);
+        if (sent > 0) message += sent, length -= sent;
+        connected = sent > 0 || (sent == -EINTR && now() - LOAD(board->heartbeat) < HEARTBEAT_LIMIT);
+    }
+    SYS(close, fd);
+    return length == 0;
+}

@@ -1,0 +1,56 @@
+// The inner loops of a hit in the decoded cache, for which Python's standard library has nothing as fast.
+#include "../base/sys.h"
+
+#define NH_BLOCK 1024
+
+// UMAC's NH: turns each block of the data, the last padded with zeros, into 16 bytes. Under a random
+// key of one block, two different blocks give the same bytes with a chance of 2^-64.
+EXPORT void gofetch_compress(const uint8_t *data, int64_t size, const uint8_t *key, uint8_t *out) {
+    for (int64_t at = 0; at < size; at += NH_BLOCK, out += 16) {
+        uint8_t last[NH_BLOCK];
+        const uint8_t *block = data + at;
+        if (size - at < NH_BLOCK) block = memcpy(memset(last, 0, sizeof last), block, size - at);
+        unsigned __int128 sum = 0;
+        for (int i = 0; i < NH_BLOCK; i += 16) {
+            uint64_t words[2], keys[2];
+            memcpy(words, block + i, 16), memcpy(keys, key + i, 16);
+            sum += (unsigned __int128)(words[0] + keys[0]) * (words[1] + keys[1]);
+        }
+        memcpy(out, &sum, 16);
+    }
+}
+
+typedef uint8_t bytes16 __attribute__((vector_size(16)));
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#define SHUFFLING __attribute__((target("ssse3")))
+static bool shuffles(void) {
+    unsigned a, b, c = 0, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && c & bit_SSSE3;
+}
+#else
+#define SHUFFLING
+static bool shuffles(void) { return true; }
+#endif
+
+SHUFFLING static int64_t widen_quickly(uint8_t *out, const uint8_t *in, int64_t pixels) {
+    const bytes16 fourth = {0, 0, 0, 255, 0, 0, 0, 255, 0, 0, 0, 255, 0, 0, 0, 255};
+    int64_t done = 0;
+    for (bytes16 four; done + 6 <= pixels; done += 4) {  // 16 bytes are loaded for 12
+        memcpy(&four, in + 3 * done, 16);
+        four = __builtin_shufflevector(four, four, 0, 1, 2, 2, 3, 4, 5, 5, 6, 7, 8, 8, 9, 10, 11, 11) | fourth;
+        memcpy(out + 4 * done, &four, 16);
+    }
+    return done;
+}
+
+// Spreads pixels of three bytes to the four that Pillow keeps them in. They may lie at the end of out.
+EXPORT void gofetch_widen(uint8_t *out, const uint8_t *in, int64_t pixels) {
+    static int quick;  // 0 until it is known; asking the processor is slow in a virtual machine
+    if (!LOAD(quick)) STORE(quick, shuffles() ? 1 : -1);
+    for (int64_t i = quick > 0 ? widen_quickly(out, in, pixels) : 0; i < pixels; i++) {
+        memmove(out + 4 * i, in + 3 * i, 3);
+        out[4 * i + 3] = 255;
+    }
+}
