@@ -99,8 +99,9 @@ fuzz: compilers
 
 lint: lint-go lint-python lint-c
 
+# The cache is this checkout's own: a shared one replays findings with the paths of other checkouts, where their exemptions cannot be read.
 lint-go: compilers $(filter $(PINNED_GOLANGCI_LINT),$(GOLANGCI_LINT))
-	"$(GOLANGCI_LINT)" run
+	GOLANGCI_LINT_CACHE="$(CURDIR)/build/lint/cache" "$(GOLANGCI_LINT)" run
 
 lint-python:
 	@$(INSTALL) lint
