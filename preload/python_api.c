@@ -8,7 +8,8 @@
 
 EXPORT bool gofetch_attach(const char *address) { return attach(address); }
 
-EXPORT uint32_t gofetch_incarnation(void) { return LOAD(board->incarnation); }
+// Changes whenever the job's plans have to be sent again.
+EXPORT uint32_t gofetch_incarnation(void) { return LOAD(board->incarnation) + LOAD(board->replans); }
 
 EXPORT uint32_t gofetch_resting(void) { return LOAD(board->resting); }
 

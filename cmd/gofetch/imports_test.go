@@ -18,6 +18,7 @@ var layers = []string{
 	"cache/disk cache/pagecache diagnose/advise ml/nn source supervisor",
 	"diagnose/doctor diagnose/metrics embedding/evict predict source/s3 stage",
 	"bench embedding/idtrace embedding/nextrow source/shared",
+	"fetch",
 	"diagnose/report embedding/sim embedding/table embedding/trainset engine warm",
 	"cli",
 }

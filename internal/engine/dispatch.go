@@ -171,7 +171,7 @@ func (e *Engine) start(f *file, p *plan, o order) {
 		if o.guess != nil && ctx.Err() != nil && result.verdict.State == protocol.Source {
 			result.verdict.State = protocol.None // it was called off, which says nothing about the file
 		}
-		result.verdict.Generation, result.verdict.Checked = generation, o.checked
+		result.verdict.Generation, result.verdict.Checked, result.verdict.Trust = generation, o.checked, e.board.Revalidate()
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.inFlight--

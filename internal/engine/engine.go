@@ -96,6 +96,7 @@ func newEngine(ctx context.Context, board *protocol.Board, settings config.Setti
 	}
 	board.Heartbeat.Store(protocol.Now())
 	board.Sweep.Store(protocol.SweepWanted)
+	board.NoCopies.Store(1)
 	e.cache, e.objects = newCache(e), newObjects(e)
 	e.decoded, e.measures = newDecoded(e), newMeasures(e)
 	e.decoded.peers = e.objects.samples()

@@ -309,7 +309,7 @@ func (e *Engine) releaseWaiters(now int64) {
 		if left := float64(now-f.task.began) * (float64(f.task.size) - read) / max(read, 1); left < float64(largePatient) {
 			continue
 		}
-		f.verdict = protocol.Slot{State: protocol.Source, Generation: e.board.Generation.Load(), Checked: now, Stat: protocol.Stat{Size: f.task.size}}
+		f.verdict = protocol.Slot{State: protocol.Source, Generation: e.board.Generation.Load(), Checked: now, Trust: e.board.Revalidate(), Stat: protocol.Stat{Size: f.task.size}}
 		f.seen = nil
 		e.publish(f, 0)
 		// What fits in memory is now better warmed in place. A larger one is still worth a copy for later opens.

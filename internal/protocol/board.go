@@ -19,7 +19,7 @@ import (
 const BoardVariable = "GOFETCH_BOARD"
 
 const (
-	magic     = 0x3130647261426647
+	magic     = 0x3230647261426647
 	slotCount = 1 << 16
 	ways      = 8
 	markWords = 1 << 18
@@ -66,6 +66,10 @@ type Board struct {
 	bells        [bellCount]atomic.Uint32
 	socket       [112]byte
 	copies       [1024]byte
+	// NoCopies says that the cache was empty, so that an open of an unknown file need not ask.
+	NoCopies atomic.Uint32
+	// Replans rises when the engine wants the job to send its plans again.
+	Replans atomic.Uint32
 
 	// The job does not look at the rest of the header.
 	EnginePID  atomic.Int32
@@ -76,7 +80,7 @@ type Board struct {
 	cacheDir   [1024]byte
 	command    [1024]byte
 	notes      [noteCount][noteSize]byte
-	_          [2840]byte
+	_          [2832]byte
 
 	slots [slotCount]slot
 	marks [markWords]atomic.Uint64

@@ -25,12 +25,15 @@ const (
 
 // Message is a piece of a plan.
 type Message struct {
-	Loader  string   `json:"loader"`
-	Plan    int64    `json:"plan"`
-	Kind    PlanKind `json:"kind"`
-	Reader  int32    `json:"reader"` // the only process that follows a stream, or 0 for any
-	End     int64    `json:"end"`    // the number of batches in the epoch, once it is known
-	Entries []Entry  `json:"-"`
+	Loader string   `json:"loader"`
+	Plan   int64    `json:"plan"`
+	Kind   PlanKind `json:"kind"`
+	Reader int32    `json:"reader"` // the only process that follows a stream, or 0 for any
+	// Owner is the process whose end ends the plan, and Sender the one that sent this message, as they number themselves.
+	Owner   int32   `json:"owner"`
+	Sender  int32   `json:"sender"`
+	End     int64   `json:"end"` // the number of batches in the epoch, once it is known
+	Entries []Entry `json:"-"`
 }
 
 // Entry is a coming read. A Length of 0 stands for the whole file.

@@ -13,7 +13,7 @@ type EventKind uint16
 
 // The kinds, and what A and B hold.
 const (
-	Ask      EventKind = iota + 1 // B: when the job began to wait
+	Ask      EventKind = iota + 1 // A: Unknown, if only an existing copy is wanted; B: when the job began to wait
 	Damaged                       // A: the copy's serial; B: as for Ask
 	Opened                        // A: how; B: the descriptor
 	Progress                      // A: the plan; B: batches received
@@ -22,6 +22,8 @@ const (
 	Decoded // the decoded cache's own
 	Read    // A: the low half of the path's key; B: the offset; the text: the length, in 8 bytes
 	Epoch   // A: how many epochs the loader has begun before
+	Used    // the job has finished with one open of a large data file. A: the bytes that it used; B: in how many separate runs; the text: the path
+	Ended   // A: a plan whose reader has stopped
 )
 
 // How a file was opened.

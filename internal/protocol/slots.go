@@ -5,6 +5,7 @@ import (
 	"math"
 	"path"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/dchest/siphash"
@@ -25,6 +26,7 @@ const (
 	Local
 	Data
 	Ignore
+	Uncached
 )
 
 // Flags qualify a verdict.
@@ -41,10 +43,10 @@ const (
 
 // Stat are a file's stat, with times in nanoseconds.
 type Stat struct {
-	Device, Inode                          uint64
-	Size, Blocks                           int64
-	Accessed, Modified, Changed            int64
-	Mode, User, Group, Links, BlockSize, _ uint32
+	Device, Inode                       uint64
+	Size, Blocks                        int64
+	Accessed, Modified, Changed         int64
+	Mode, User, Group, Links, BlockSize uint32
 }
 
 // Slot is the content of a slot. Generation and Checked are read before the check begins.
@@ -53,8 +55,10 @@ type Slot struct {
 	Flags      Flags
 	Generation uint32
 	Checked    int64
-	Serial     uint64
-	Stat       Stat
+	// Trust is how long after Checked the slot may answer a call. With 0 it answers only calls that began before the check.
+	Trust  time.Duration
+	Serial uint64
+	Stat   Stat
 }
 
 type slot struct {
@@ -65,7 +69,7 @@ type slot struct {
 	key        Key
 	checked    int64
 	serial     uint64
-	facts      Stat
+	facts      Stat // its padding holds the trust
 }
 
 // KeyOf hashes a path as the interposer does.
@@ -100,9 +104,13 @@ func (b *Board) Publish(key Key, v Slot) {
 	s.sequence.Load() // orders the store before the plain writes on every architecture
 	s.state, s.flags, s.generation, s.key = v.State, v.Flags, v.Generation, key
 	s.checked, s.serial, s.facts = v.Checked, v.Serial, v.Stat
+	*s.trust() = uint32(min(v.Trust.Milliseconds(), math.MaxUint32))
 	s.sequence.Store(odd + 1)
 	b.published.Store(1)
 }
+
+// trust is in milliseconds.
+func (s *slot) trust() *uint32 { return (*uint32)(unsafe.Add(unsafe.Pointer(s), unsafe.Sizeof(*s)-4)) }
 
 func (s *slot) worth() int64 {
 	if s.state == None {
@@ -120,7 +128,7 @@ func (b *Board) Wake(key Key) {
 
 // Fresh reports whether the verdict may answer a call made at the given time.
 func (b *Board) Fresh(v *Slot, at int64) bool {
-	return v.State != None && v.Generation == b.Generation.Load() && at-v.Checked <= b.revalidate
+	return v.State != None && v.Generation == b.Generation.Load() && at-v.Checked <= int64(v.Trust)
 }
 
 // Changed reports whether the job has written, renamed or deleted the file, by this path or another.

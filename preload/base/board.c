@@ -71,7 +71,7 @@ enum state look_up(struct key key, struct slot *slot) {
 
 // Whether the slot's check may answer a call that was made at the given time.
 bool fresh(const struct slot *slot, int64_t at) {
-    return slot->generation == LOAD(board->generation) && at - slot->checked <= board->revalidate;
+    return slot->generation == LOAD(board->generation) && at - slot->checked <= slot->trust * (SECOND / 1000);
 }
 
 static uint64_t mark_bits(struct key key) {

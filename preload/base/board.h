@@ -3,7 +3,7 @@
 
 #include "sys.h"
 
-#define BOARD_MAGIC 0x3130647261426647ULL  // "GfBard01", whose end is the protocol version
+#define BOARD_MAGIC 0x3230647261426647ULL  // "GfBard02", whose end is the protocol version
 #define SLOTS 65536
 #define WAYS 8
 #define MARK_WORDS (1 << 18)
@@ -15,9 +15,9 @@
 #define NAME_LIMIT 3800  // longer paths are left alone
 #define HEARTBEAT_LIMIT SECOND
 
-enum state { NONE, PENDING, COPY, SOURCE, LOCAL, DATA, IGNORE };
+enum state { NONE, PENDING, COPY, SOURCE, LOCAL, DATA, IGNORE, UNCACHED };
 enum slot_flag { THROUGH_LINK = 1, WARM = 2, LATE = 4 };
-enum event_kind { ASK = 1, DAMAGED, OPENED, PROGRESS, DROP, NOTE, DECODED, READ, EPOCH };
+enum event_kind { ASK = 1, DAMAGED, OPENED, PROGRESS, DROP, NOTE, DECODED, READ, EPOCH, USED, ENDED };
 enum opened_how { FROM_COPY = 1, WAITED = 2, MISSED = 4, UNKNOWN = 8, IN_SAMPLE = 16 };
 enum mode { TRACING = 1, GUESSING = 2 };
 enum counter {
@@ -35,7 +35,8 @@ struct slot {
     int64_t checked;
     uint64_t serial, device, inode;
     int64_t size, blocks, accessed, modified, changed;
-    uint32_t mode, user, group, links, block_size, unused;
+    uint32_t mode, user, group, links, block_size;
+    uint32_t trust;  // milliseconds
 };
 
 struct event {
@@ -61,7 +62,8 @@ struct board {
     uint32_t bells[BELLS];
     char socket[112];
     char copies[1024];
-    char engine_only[9008];
+    uint32_t no_copies, replans;
+    char engine_only[9000];
     struct slot slots[SLOTS];
     uint64_t marks[MARK_WORDS];
     struct cell ring[CELLS];
