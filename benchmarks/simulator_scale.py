@@ -14,7 +14,7 @@ import time
 import numpy as np
 from numpy.lib import format as npy
 
-from gofetch._program import find
+from gofetch._runtime.program import find
 
 CHUNK = 1_000_000
 

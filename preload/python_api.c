@@ -1,4 +1,4 @@
-// What the Python hooks call (python/gofetch/_native.py).
+// What the Python hooks call (python/gofetch/_runtime/native.py).
 #include "redirect/redirect.h"
 
 #include <sys/socket.h>

@@ -35,7 +35,7 @@ func (d *Decoding) Warning() string {
 	return fmt.Sprintf("--prepared-reuses changes training: the model sees the same augmentation of a sample up to %d times", d.Reuses+1)
 }
 
-// environment is read by python/gofetch/_startup.py. The run's name keeps its prepared samples to itself.
+// environment is read by python/gofetch/_runtime/startup.py. The run's name keeps its prepared samples to itself.
 func (d *Decoding) environment() []string {
 	var entries []string
 	if d.Prepared || d.Reuses > 0 {

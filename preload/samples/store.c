@@ -1,4 +1,4 @@
-// Reads and writes the entries of decoded and prepared samples (python/gofetch/_entries.py). The calls
+// Reads and writes the entries of decoded and prepared samples (python/gofetch/_sample_cache/store.py). The calls
 // bypass libc, so that the cache's own files are never taken for the job's data.
 #include "../base/board.h"
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from . import _program, _startup
+from ._runtime import program, startup
 
 StrPath = str | os.PathLike[str]
 
@@ -55,9 +55,9 @@ def enable(
     """
     if sys.platform != "linux":
         raise GoFetchError(f"GoFetch runs on Linux only, and this is {sys.platform}")
-    from . import _native
+    from ._runtime import native
 
-    if not _native.attach():
+    if not native.attach():
         if daemon is not None:
             address = f"0:{os.path.abspath(daemon)}.board"
         else:
@@ -75,14 +75,14 @@ def enable(
                 flags += [f"--{name}={value}" for value in ([values] if isinstance(values, str) else values)]
             # Every user of the machine can read a command line, and the URL may hold a password.
             address = _start_engine(flags, {} if shared is None else {"GOFETCH_SHARED": shared or "off"})
-        if not _native.attach(address):
+        if not native.attach(address):
             raise GoFetchError(f"no daemon of this user and version is running at {daemon or address}")
         # Workers that are spawned rather than forked attach by these.
-        boot = os.path.join(os.path.dirname(_native.LIBRARY), "_boot")
+        boot = os.path.join(os.path.dirname(native.LIBRARY), "_boot")
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [boot, os.environ.get("PYTHONPATH")]))
-        os.environ[_native.BOARD_VARIABLE] = address
-    _native.intercept()
-    _startup.install()
+        os.environ[native.BOARD_VARIABLE] = address
+    native.intercept()
+    startup.install()
 
 
 def _text(value: object) -> str:
@@ -92,7 +92,7 @@ def _text(value: object) -> str:
 def _start_engine(flags: list[str], variables: dict[str, str]) -> str:
     """Returns the board's address, and sets the variables that carry settings to the hooks."""
     try:
-        command = [_program.find(), "daemon", "--json", f"--for-process={os.getpid()}", *flags]
+        command = [program.find(), "daemon", "--json", f"--for-process={os.getpid()}", *flags]
     except FileNotFoundError as error:
         raise GoFetchError(str(error)) from None
     # The shell leaves it an orphan, so that it is not among the children that the program waits for.
@@ -132,20 +132,20 @@ def announce(reads: Iterable[StrPath | Range]) -> bool:
     wanted = [read for item in items if (read := _checked(item))]
     if sys.platform != "linux":
         return False
-    from . import _native
+    from ._runtime import native
 
-    if not _native.attach():
+    if not native.attach():
         return False
-    _native.intercept()
-    files: list[_native.Entry] = []
-    ranges: list[_native.Entry] = []
+    native.intercept()
+    files: list[native.Entry] = []
+    ranges: list[native.Entry] = []
     for path, offset, length in wanted:
-        if name := _native.spell(path):
+        if name := native.spell(path):
             (ranges if length else files).append((0, offset, length, name))
     told, name_of_plan = True, f"{os.getpid()}:announced"
     for plan, entries in (
-        (_native.Plan(name_of_plan, "stream", _PLAN), files),
-        (_native.Plan(name_of_plan + " ranges", "sweep", _PLAN + 1), ranges),
+        (native.Plan(name_of_plan, "stream", _PLAN), files),
+        (native.Plan(name_of_plan + " ranges", "sweep", _PLAN + 1), ranges),
     ):
         for start in range(0, len(entries), _MESSAGE_ENTRIES):
             told = told and plan.send(entries[start : start + _MESSAGE_ENTRIES])

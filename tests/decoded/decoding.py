@@ -13,7 +13,7 @@ KEEP = "--decoded-size", "1GB"
 AWAIT_ENGINE = """
 import sys, time
 def credited(counter=33):
-    while "_gofetch._native" in sys.modules and sys.modules["_gofetch._native"].counter(counter) <= 0:
+    while (native := sys.modules.get("_gofetch._runtime.native")) and native.counter(counter) <= 0:
         time.sleep(0.005)
 """
 

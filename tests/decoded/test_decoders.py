@@ -224,4 +224,5 @@ def test_the_job_goes_on_when_its_engine_is_killed_and_its_cache_deleted(work):
 
 def test_the_hooks_import_nothing_until_the_job_does(work):
     body = "import sys; print(sorted(m for m in sys.modules if m.startswith(('_gofetch', 'ctypes', 'numpy'))))"
-    assert work.run(work.script(body, torch=False)).stdout == "['_gofetch', '_gofetch._startup']\n"
+    loaded = work.run(work.script(body, torch=False)).stdout
+    assert loaded == "['_gofetch', '_gofetch._runtime', '_gofetch._runtime.startup']\n"

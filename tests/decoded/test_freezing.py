@@ -11,7 +11,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gofetch import _freezing, _tensors
+from gofetch._integrations.torch import tensors
+from gofetch._sample_cache import serialize
 
 TYPES = [torch.uint8, torch.bool, torch.int64, torch.float32, torch.bfloat16, torch.complex64]
 
@@ -22,7 +23,7 @@ def test_a_tensor_keeps_its_values_type_and_layout(shape, dtype, data):
     tensor = (torch.rand(shape) * 9).to(dtype).permute(data.draw(st.permutations(range(len(shape)))))
     gaps = bool(shape) and data.draw(st.booleans())
     tensor = tensor[1::2] if gaps else tensor
-    [back] = pickle.loads(_freezing.freeze([tensor]))
+    [back] = pickle.loads(serialize.freeze([tensor]))
     assert back.dtype == dtype and torch.equal(back, tensor)
     assert gaps or back.stride() == tensor.stride()
 
@@ -30,7 +31,7 @@ def test_a_tensor_keeps_its_values_type_and_layout(shape, dtype, data):
 @pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))
 def test_an_array_keeps_its_order_of_axes(axes):
     array = np.arange(24).reshape(2, 3, 4).transpose(axes)
-    back, part = pickle.loads(_freezing.freeze([array, array[::-1, 1:]]))
+    back, part = pickle.loads(serialize.freeze([array, array[::-1, 1:]]))
     assert np.array_equal(back, array) and back.strides == array.strides
     assert np.array_equal(part, array[::-1, 1:])
 
@@ -40,7 +41,7 @@ def test_an_array_keeps_its_order_of_axes(axes):
 )
 def test_a_description_that_does_not_fit_its_bytes_is_refused(description):
     with pytest.raises(ValueError, match="does not match"):
-        _tensors.unpack(description, b"1234")
+        tensors.unpack(description, b"1234")
 
 
 class Holder:
@@ -71,5 +72,5 @@ def scaled(factor):
     ],
 )
 def test_a_fingerprint_differs_exactly_when_the_contents_do(make):
-    one, again, other = (_freezing.fingerprint(Holder(make(n)))[0] for n in (1, 1, 2))
+    one, again, other = (serialize.fingerprint(Holder(make(n)))[0] for n in (1, 1, 2))
     assert one == again != other

@@ -4,7 +4,7 @@ import json
 import random
 import subprocess
 
-from gofetch._program import find
+from gofetch._runtime.program import find
 
 
 def gofetch(*words, **options):

@@ -10,7 +10,7 @@ import pytest
 import torch
 from sim_tools import column, gofetch, mixed_trace, refusal, report, write_ids
 
-from gofetch._program import find
+from gofetch._runtime.program import find
 
 IDS = mixed_trace(2000)
 

@@ -10,14 +10,14 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
 
 import gofetch
-from gofetch import _program
+from gofetch._runtime.program import find
 
 ROOT = Path(sys.argv[1])
 
 
 def engine():
     """This job's engine, as `gofetch status` shows it."""
-    engines = json.loads(subprocess.check_output([_program.find(), "status", "--json"]))
+    engines = json.loads(subprocess.check_output([find(), "status", "--json"]))
     return next(one for one in engines if one["job_pid"] == os.getpid())
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gofetch._names import learn
+from gofetch._scout.name_rules import learn
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 

@@ -160,7 +160,7 @@ Request = dataclasses.make_dataclass("Request", ["index", "size"])
 
 @pytest.mark.parametrize("make", [Pair, Request, slice, lambda i, size: {"index": i, "size": size}])
 def test_indices_of_any_shape_are_told_apart(make):
-    from gofetch._samples import fingerprint
+    from gofetch._scout.map_style import fingerprint
 
     one, again, other = (fingerprint([make(i, 0.5)]) for i in (1, 1, 2))
     assert one == again != other

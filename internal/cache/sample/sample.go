@@ -1,6 +1,6 @@
 // Package sample checks the entries in which jobs store decoded and prepared samples. An entry
 // names itself and carries its own checksums, so it can be trusted wherever it has been.
-// docs/cache-format.md gives the layout; preload/samples/store.c and python/gofetch/_entries.py write it.
+// docs/cache-format.md gives the layout; preload/samples/store.c and python/gofetch/_sample_cache/store.py write it.
 package sample
 
 import (

@@ -12,8 +12,8 @@ def _attach(package):  # type: (str) -> None
     hooks = type(sys)("_gofetch")
     hooks.__path__ = [package]
     sys.modules["_gofetch"] = hooks
-    __import__("_gofetch._startup")
-    hooks._startup.install()
+    __import__("_gofetch._runtime.startup")
+    hooks._runtime.startup.install()
 
 
 def _main():  # type: () -> None

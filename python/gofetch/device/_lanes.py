@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .. import _tensors
+from .._integrations.torch import tensors as _tensors
 from . import _nests
 
 ALIGNMENT = 256

@@ -14,7 +14,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils.data import DataLoader
 
-from .. import _chance, _counters
+from .._integrations.torch import rng as _chance
+from .._runtime import counters as _counters
 from . import _depth, _lanes, _sharing
 from ._wrapper import LoaderWrapper
 
@@ -286,7 +287,7 @@ class Batches(Generic[_T]):
 
 def _report(size: int, seconds: float) -> None:
     """Tells the engine, if this job has one."""
-    hooks = sys.modules.get("_gofetch._native") or sys.modules.get("gofetch._native")
+    hooks = sys.modules.get("_gofetch._runtime.native") or sys.modules.get("gofetch._runtime.native")
     if hooks is not None and hooks.attach():
         hooks.count(_counters.TRANSFER_BYTES, size)
         hooks.count(_counters.TRANSFER_TIME, int(seconds * 1e9))

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from .. import _chance, _freezing
+from .._integrations.torch import rng as _chance
+from .._sample_cache import serialize as _freezing
 from . import _lanes, _nests
 from ._wrapper import LoaderWrapper
 

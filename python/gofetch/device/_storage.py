@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import _tensors
+from .._integrations.torch import tensors as _tensors
 from . import _cufile, _lanes, _npy
 
 BLOCK = 4096
@@ -83,7 +83,7 @@ def _open(path: str | os.PathLike[str]) -> Iterator[int]:
         raise ValueError(f"{os.fspath(path)!r} is not a regular file")
     hooks = None
     if sys.platform == "linux" and os.environ.get("GOFETCH_BOARD"):
-        from .. import _native
+        from .._runtime import native as _native
 
         hooks = _native if _native.attach() else None
     before = hooks.fetching(True) if hooks else False

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _program
+from .._runtime import program as _program
 
 MAX_INDICES = 1 << 26
 REQUEST = struct.Struct("3q")

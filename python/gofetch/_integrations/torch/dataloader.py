@@ -12,11 +12,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from . import _costs, _measures, _native
-from ._lookahead import Epoch, History, Stream
-from ._samples import Loader
-from ._scout import Scout
-from ._unseen import hooked, unseen
+from ..._lookahead.epoch import Epoch, History, Stream
+from ..._lookahead.process import Scout
+from ..._metrics import costs, loop
+from ..._runtime import native
+from ..._runtime.patching import hooked, unseen
+from ..._scout.map_style import Loader
 
 _T = TypeVar("_T")
 _ITERABLE = 1
@@ -49,9 +50,9 @@ _broken = False
 
 
 def patch() -> None:
-    if not _native.attach():
+    if not native.attach():
         return
-    _native.intercept()
+    native.intercept()
     try:
         dataloader, fetch = sys.modules["torch.utils.data.dataloader"], sys.modules["torch.utils.data._utils.fetch"]
         base, single = dataloader._BaseDataLoaderIter, dataloader._SingleProcessDataLoaderIter
@@ -78,7 +79,7 @@ def _give_up(error: Exception) -> None:
     global _broken
     _broken = True
     version = getattr(sys.modules.get("torch"), "__version__", "?")
-    _native.note(f"the DataLoader of torch {version} is not as GoFetch knows it ({error}), so its order was not read")
+    native.note(f"the DataLoader of torch {version} is not as GoFetch knows it ({error}), so its order was not read")
 
 
 def _wrap(owner: type, name: str, hook: Callable[..., Any]) -> None:
@@ -108,15 +109,15 @@ def _from_signal_handler(error: Exception) -> bool:
 
 
 def _begin(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    _safely(_measures.workers_start)
+    _safely(loop.workers_start)
     return original(*arguments, **keywords)
 
 
 def _reset(original: Callable[..., Any], iterator: Any, loader: Any, *arguments: Any, **keywords: Any) -> Any:
     _safely(_count_epoch, loader)
     result = original(iterator, loader, *arguments, **keywords)
-    _safely(_measures.epoch_begins, loader)
-    _safely(_costs.epoch_begins, loader)
+    _safely(loop.epoch_begins, loader)
+    _safely(costs.epoch_begins, loader)
     _generators.put(iterator, getattr(loader, "generator", None))
     if epoch := _epochs.get(iterator):
         epoch.source = 0
@@ -125,7 +126,7 @@ def _reset(original: Callable[..., Any], iterator: Any, loader: Any, *arguments:
 
 def _count_epoch(loader: Any) -> None:
     number = _epochs_begun.get(loader) or 0
-    _native.epoch_begins(number)
+    native.epoch_begins(number)
     _epochs_begun.put(loader, number + 1)
 
 
@@ -138,7 +139,7 @@ def _next_index(original: Callable[..., Any], iterator: Any, *arguments: Any, **
 def _drew(iterator: Any, index: Any) -> None:
     if type(iterator) not in _timed:
         _time_batches(type(iterator))
-    if iterator._dataset_kind == _ITERABLE or not _native.plans_wanted():
+    if iterator._dataset_kind == _ITERABLE or not native.plans_wanted():
         return
     epoch = _epochs.get(iterator)
     if epoch is None or epoch.source != id(iterator._sampler_iter):
@@ -177,13 +178,13 @@ def _time_batches(kind: type) -> None:
     def next_data(original: Callable[..., Any], iterator: Any, *arguments: Any, **keywords: Any) -> Any:
         began = time.monotonic_ns()
         if type(iterator) is kind:
-            _safely(_measures.loop_asks, iterator)
+            _safely(loop.loop_asks, iterator)
         batch = original(iterator, *arguments, **keywords)
         if type(iterator) is kind and not Scout.inside:  # and not a subclass, which has a hook of its own
             epoch = _epochs.get(iterator)
-            _native.received(*(epoch.count_received() if epoch else (0, 0)), time.monotonic_ns() - began)
-            _costs.charge()
-            _safely(_measures.loop_receives, iterator, batch)
+            native.received(*(epoch.count_received() if epoch else (0, 0)), time.monotonic_ns() - began)
+            costs.charge()
+            _safely(loop.loop_receives, iterator, batch)
         return batch
 
     _wrap(kind, "_next_data", next_data)
@@ -191,27 +192,27 @@ def _time_batches(kind: type) -> None:
 
 
 def _fetch(original: Callable[..., Any], fetcher: Any, *arguments: Any, **keywords: Any) -> Any:
-    _native.intercept()
+    native.intercept()
     _safely(_name_worker)
-    queued = 0 if Scout.inside else _measures.making()
-    before = _native.fetching(True)
+    queued = 0 if Scout.inside else loop.making()
+    before = native.fetching(True)
     began, used = time.monotonic_ns(), time.thread_time_ns()
     try:
         batch = original(fetcher, *arguments, **keywords)
     finally:
-        _native.fetching(before)
+        native.fetching(before)
     if not before and not Scout.inside:  # a loader inside a dataset is part of the outer one's sample
         indices = arguments[0] if arguments and getattr(fetcher, "auto_collation", False) else None
         samples = len(indices) if isinstance(indices, (list, tuple)) else 1
-        _native.made(samples, time.monotonic_ns() - began, time.thread_time_ns() - used)
-        _costs.charge()
-        _measures.made(queued)
+        native.made(samples, time.monotonic_ns() - began, time.thread_time_ns() - used)
+        costs.charge()
+        loop.made(queued)
     return batch
 
 
 def _name_worker() -> None:
     if worker := sys.modules["torch.utils.data"].get_worker_info():
-        _native.worker(worker.id)
+        native.worker(worker.id)
 
 
 def _fetch_from_stream(original: Callable[..., Any], fetcher: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -220,6 +221,6 @@ def _fetch_from_stream(original: Callable[..., Any], fetcher: Any, *arguments: A
 
 
 def _streaming(fetcher: Any) -> None:
-    if not fetcher.ended and _native.plans_wanted():
+    if not fetcher.ended and native.plans_wanted():
         stream = _streams.get(fetcher) or _streams.put(fetcher, Stream(id(fetcher.dataset)))
         stream.fetching(fetcher.dataset_iter)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _tensors
+from . import tensors
 
 
 def state() -> tuple[Any, ...]:
@@ -16,7 +16,7 @@ def state() -> tuple[Any, ...]:
     words = [part.tobytes() if hasattr(part, "tobytes") else part for part in arrays.pop("state", {}).values()]
     torch = sys.modules["torch"]
     states = [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
-    return random.getstate(), words, arrays, [_tensors.pack(part)[1] for part in states]
+    return random.getstate(), words, arrays, [tensors.pack(part)[1] for part in states]
 
 
 def watch(value: Any) -> Callable[[], Any] | None:
@@ -25,7 +25,7 @@ def watch(value: Any) -> Callable[[], Any] | None:
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         return lambda: value.getstate()
     if issubclass(kind, sys.modules["torch"].Generator) and value.device.type == "cpu":
-        return lambda: _tensors.pack(value.get_state())[1]
+        return lambda: tensors.pack(value.get_state())[1]
     if numpy and issubclass(kind, numpy.Generator):
         return lambda: pickle.dumps(value.bit_generator.state)
     if numpy and issubclass(kind, numpy.RandomState):

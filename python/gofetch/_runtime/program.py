@@ -7,7 +7,7 @@ from pathlib import Path
 
 def find() -> str:
     """The program's path: in a checkout's `build/bin`, in the nearest `bin` above the package, or else on PATH."""
-    package = Path(__file__).resolve().parent
+    package = Path(__file__).resolve().parents[1]
     candidates = [package.parents[1] / "build" / "bin", *(folder / "bin" for folder in package.parents[:4])]
     for folder in candidates:
         program = folder / "gofetch"

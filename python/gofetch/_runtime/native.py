@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint32, c_void_p
 from typing import Any, Literal
 
-LIBRARY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "libgofetch.so")
+LIBRARY = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "libgofetch.so")
 BOARD_VARIABLE = "GOFETCH_BOARD"
 SWEEP_WANTED = 0
 

@@ -1,5 +1,6 @@
 """What all decoders' hooks share: the key, the look in the cache, and the count of what each way costs."""
 
+import contextlib
 import itertools
 import os
 import sys
@@ -9,13 +10,16 @@ from hashlib import blake2b, shake_128
 from time import thread_time_ns
 from typing import Any
 
-from . import _counters, _entries
-from ._native import _declare, _quick, count
-from ._scout import Scout
+from .._lookahead.process import Scout
+from .._runtime import counters
+from .._runtime.native import _declare, _quick, count
+from . import store
 
 LEAST_PIXELS = 64 * 64
 """A smaller image is decoded sooner than a file is opened."""
 LARGEST_FILE = 64 << 20
+SMALLEST_FILE = 1024
+"""A smaller file is not worth a look, where its size in pixels is not known beforehand."""
 
 # While nothing is cached, one decode in so many is timed. A prime, so that images and their masks both are.
 _TIMED_ONE_IN = 7
@@ -41,7 +45,7 @@ def _digest(encoded: bytes, seed: str, recipe: str = "") -> bytes:
     """
     sums = bytearray(16 * (len(encoded) // _BLOCK + 1))
     secret = shake_128(seed.encode(errors="replace")).digest(_BLOCK) if seed else _UNSEEDED
-    _compress(encoded, len(encoded), secret, _entries.address(sums))
+    _compress(encoded, len(encoded), secret, store.address(sums))
     return blake2b(sums + f"{len(encoded)} {recipe}".encode(errors="backslashreplace"), digest_size=16).digest()
 
 
@@ -51,55 +55,77 @@ class Attempt:
     __slots__ = ("_began", "_encoded", "_key", "_stores", "_weight", "looks")
 
     def __init__(self, wanted: int) -> None:
-        self.looks = bool(wanted & _entries.LOOKS)
-        self._stores = bool(wanted & _entries.STORES)
+        self.looks = bool(wanted & store.LOOKS)
+        self._stores = bool(wanted & store.STORES)
         self._weight = 1 if self.looks else _TIMED_ONE_IN
         self._began = thread_time_ns()
         self._key = self._encoded = b""
 
-    def find(self, encoded: bytes, recipe: str, room: memoryview | None = None) -> _entries.Entry | None:
+    def find(self, encoded: bytes, recipe: str, room: memoryview | None = None) -> store.Entry | None:
         """The recipe is all else that the pixels depend on."""
         self._encoded, self._key = encoded, _digest(encoded, "", recipe)
-        entry = _entries.read(_entries.DECODED, self._key, room=room)
+        entry = store.read(store.DECODED, self._key, room=room)
         match entry and entry.description:
             case [str(seed), proof, description] if entry and _digest(encoded, seed).hex() == proof:
-                entry = _entries.Entry(entry.cost, description, entry.payload)
+                entry = store.Entry(entry.cost, description, entry.payload)
             case _:
                 entry = None
         if entry is None:
-            count(_counters.MISSES, 1)
-            count(_counters.MISS_TIME, thread_time_ns() - self._began)
+            count(counters.MISSES, 1)
+            count(counters.MISS_TIME, thread_time_ns() - self._began)
         return entry
 
-    def hit(self, entry: _entries.Entry) -> None:
-        count(_counters.HITS, 1)
-        count(_counters.HIT_TIME, thread_time_ns() - self._began)
-        count(_counters.SAVED_TIME, entry.cost)
-        count(_counters.PIXEL_BYTES, _entries.charge(len(entry.payload)))
+    def hit(self, entry: store.Entry) -> None:
+        count(counters.HITS, 1)
+        count(counters.HIT_TIME, thread_time_ns() - self._began)
+        count(counters.SAVED_TIME, entry.cost)
+        count(counters.PIXEL_BYTES, store.charge(len(entry.payload)))
 
     def decoded(self, cost: int, size: int, pack: Callable[[], tuple[Any, Any] | None]) -> None:
         """Counts a decode, and stores it if that is wanted. `pack` gives a description and the pixels, or None."""
-        count(_counters.DECODES, self._weight)
-        count(_counters.DECODE_TIME, self._weight * cost)
-        count(_counters.PIXEL_BYTES, self._weight * _entries.charge(size))
-        if self._stores and self._key and size < _entries.LIMIT:
+        count(counters.DECODES, self._weight)
+        count(counters.DECODE_TIME, self._weight * cost)
+        count(counters.PIXEL_BYTES, self._weight * store.charge(size))
+        if self._stores and self._key and size < store.LIMIT:
             began = thread_time_ns()
             try:
                 if packed := pack():
                     seed, content = os.urandom(16).hex(), blake2b(self._encoded, digest_size=16).digest()
                     description = [seed, _digest(self._encoded, seed).hex(), packed[0]]
-                    _entries.write(_entries.DECODED, self._key, content, cost, description, [packed[1]])
+                    store.write(store.DECODED, self._key, content, cost, description, [packed[1]])
             except MemoryError:
                 pass
-            count(_counters.STORE_TIME, thread_time_ns() - began)
+            count(counters.STORE_TIME, thread_time_ns() - began)
 
 
 def attempt() -> Attempt | None:
     """None if the image is simply to be decoded."""
-    wanted = _entries.wanted()
-    if not wanted or Scout.inside or (wanted == _entries.MEASURES and next(_turns) % _TIMED_ONE_IN):
+    wanted = store.wanted()
+    if not wanted or Scout.inside or (wanted == store.MEASURES and next(_turns) % _TIMED_ONE_IN):
         return None
     return Attempt(wanted)
+
+
+def through_cache(
+    attempt: Attempt,
+    encoded: Any,
+    recipe: str,
+    decode: Callable[[], Any],
+    pack: Callable[[Any], tuple[Any, Any] | None],
+    unpack: Callable[[Any, memoryview], Any],
+) -> Any:
+    entry = attempt.find(encoded, recipe) if attempt.looks else None
+    if entry is not None:
+        with contextlib.suppress(ValueError, TypeError):
+            image = unpack(entry.description, entry.payload)
+            attempt.hit(entry)
+            return image
+    began = thread_time_ns()
+    image = decode()
+    cost = thread_time_ns() - began
+    if image is not None and image.nbytes >= LEAST_PIXELS:
+        attempt.decoded(cost, image.nbytes, lambda: pack(image))
+    return image
 
 
 def loaded(name: str) -> Any:

@@ -4,9 +4,9 @@ import sys
 import weakref
 from typing import Any
 
-from . import _native
-from ._scout import Scout
-from ._unseen import hooked, unseen
+from ..._lookahead.process import Scout
+from ..._runtime import native
+from ..._runtime.patching import hooked, unseen
 
 
 def patch(kind: Any) -> None:
@@ -17,7 +17,8 @@ def patch(kind: Any) -> None:
     prefetchers: dict[int, Any] = {}
 
     def iterate(loader: Any) -> Any:
-        from .device._prefetch import Batches, prefetch  # not sooner: the patch comes halfway through torch's import
+        # Not sooner: the patch comes halfway through torch's import.
+        from ...device._prefetch import Batches, prefetch
 
         source = original(loader)
         if Scout.inside or sys.modules["torch.utils.data"].get_worker_info() is not None or _within_sample():
@@ -27,15 +28,15 @@ def patch(kind: Any) -> None:
             weakref.finalize(loader, prefetchers.pop, id(loader), None)
         batches = Batches(prefetchers[id(loader)], source)
         if reason := prefetchers[id(loader)].statistics.reason:
-            _native.note(f"a DataLoader's batches were copied to the device only as the loop asked for them: {reason}")
+            native.note(f"a DataLoader's batches were copied to the device only as the loop asked for them: {reason}")
         if prefetchers[id(loader)].device.type == "cpu":
-            _native.note("--device-prefetch found no GPU, so batches stayed on the CPU")
+            native.note("--device-prefetch found no GPU, so batches stayed on the CPU")
         return batches
 
     kind.__iter__ = unseen(iterate, original)
 
 
 def _within_sample() -> bool:
-    before = _native.fetching(False)
-    _native.fetching(before)
+    before = native.fetching(False)
+    native.fetching(before)
     return bool(before)

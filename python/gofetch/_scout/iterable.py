@@ -13,11 +13,12 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from . import _loops, _native
-from ._containers import Containers
-from ._files import FileFinder
-from ._scout import Outcome, Scout
-from ._watcher import ABORT, Watcher, reopen, suffix_of
+from .._lookahead.process import Outcome, Scout
+from .._runtime import native
+from . import iterator_walk
+from .file_finder import FileFinder
+from .intercept import ABORT, Watcher, reopen, suffix_of
+from .open_files import Containers
 
 _LARGE = 1 << 20  # running through such a file for each name would cost as much as the job's own reading
 _PATIENCE = 0.25  # seconds of running on stand-ins before a list is believed instead
@@ -44,7 +45,7 @@ def _empty_form(path: bytes) -> int | None:
 class _Names:
     """Sends the coming files to the engine, and marks them for the job."""
 
-    def __init__(self, plan: _native.Plan, scout: Scout) -> None:
+    def __init__(self, plan: native.Plan, scout: Scout) -> None:
         self._plan, self._scout = plan, scout
         self._unsent: list[bytes] = []
         self._recent: collections.deque[bytes] = collections.deque(maxlen=4)
@@ -58,7 +59,7 @@ class _Names:
                 self._recent.append(path)
                 self._unsent.append(path)
                 self.count += 1
-                self.stopped = not self._scout.mark(_native.key(path))
+                self.stopped = not self._scout.mark(native.key(path))
         if len(self._unsent) >= 1024 or time.monotonic() - self._sent_at > 0.005:
             self.flush()
 
@@ -68,7 +69,7 @@ class _Names:
             self._unsent, self._sent_at = [], time.monotonic()
 
     def wanted(self) -> bool:
-        self.stopped = self.stopped or not self._scout.carry_on() or bool(_native.resting())
+        self.stopped = self.stopped or not self._scout.carry_on() or bool(native.resting())
         return not self.stopped
 
 
@@ -125,14 +126,14 @@ class _StreamFinder(Watcher):
                 return ABORT
         kind = suffix_of(path)
         if self.indices is not None:
-            return int(_native.open_data(path))
+            return int(native.open_data(path))
         if kind not in self._stand_ins:
             names.flush()
             if (fd := _empty_form(path)) is not None:
                 self._limit = _SHARD_LIMIT
-            elif os.path.isfile(path) and os.path.getsize(path) > _native.memory_budget():
+            elif os.path.isfile(path) and os.path.getsize(path) > native.memory_budget():
                 return ABORT  # to run through it would be to read it twice
-            elif (fd := _native.open_data(path)) < 0:
+            elif (fd := native.open_data(path)) < 0:
                 return int(fd)
             self._stand_ins[kind], self._large = fd, os.fstat(fd).st_size >= _LARGE
         return reopen(self._stand_ins[kind])
@@ -142,7 +143,7 @@ class _StreamFinder(Watcher):
         if getters and getters[-1].f_code.co_argcount == 2:
             self.indices = _Indices(getters[-1].f_locals[getters[-1].f_code.co_varnames[0]])
         else:
-            self._listed = _loops.rest_of_list(path, self._iterators)
+            self._listed = iterator_walk.rest_of_list(path, self._iterators)
 
     def list_suffices(self) -> bool:
         """Asked between samples and between files: whether going on would cost much and only bear out the list."""
@@ -162,9 +163,9 @@ class _StreamFinder(Watcher):
         return suffix_of(path) not in self._stand_ins
 
 
-def plan_stream(iterator: Iterator[Any], plan: _native.Plan, under_way: bool, scout: Scout) -> Outcome:
+def plan_stream(iterator: Iterator[Any], plan: native.Plan, under_way: bool, scout: Scout) -> Outcome:
     """Plans from where the iterator stands, which is inside some file if it is under way."""
-    names, containers, iterators = _Names(plan, scout), Containers(), _loops.inner_iterators(iterator)
+    names, containers, iterators = _Names(plan, scout), Containers(), iterator_walk.inner_iterators(iterator)
     finder = _StreamFinder(names, iterators, trusting=not under_way)
     containers.watch()
 
@@ -177,7 +178,7 @@ def plan_stream(iterator: Iterator[Any], plan: _native.Plan, under_way: bool, sc
             if silent or indices or finder.list_suffices() or not names.wanted():
                 return
 
-    for reader in _loops.readers(iterators):
+    for reader in iterator_walk.readers(iterators):
         finder.run(drain, reader)
     if not names.count:
         finder.run(drain, iterator)

@@ -9,10 +9,12 @@ from hashlib import blake2b
 from time import thread_time_ns
 from typing import Any
 
-from . import _chance, _counters, _entries, _freezing, _native
-from ._native import count
-from ._scout import Scout
-from ._unseen import unseen
+from .._integrations.torch import rng
+from .._lookahead.process import Scout
+from .._runtime import counters, native
+from .._runtime.native import count
+from .._runtime.patching import unseen
+from . import serialize, store
 
 # A sample that drew no random numbers may still depend on something unseen, so some hits are made again and compared:
 # each worker's first few in an epoch, and one in so many after those.
@@ -31,7 +33,7 @@ def patch(terms: str) -> None:
         return
     reuses, name = terms.split(":")
     _run, _uses = name.encode(), int(reuses) + 1
-    _entries.set_counter(_counters.USES, _uses)
+    store.set_counter(counters.USES, _uses)
 
     def fetch(self: Any, index: Any) -> Any:
         dataset = self.dataset
@@ -52,7 +54,7 @@ def held(dataset: Any) -> Callable[[Any], bool]:
 
     def has(index: Any) -> bool:
         key = keeper.key(index) if keeper else None
-        return key is not None and bool(_entries.usable(key, _uses))
+        return key is not None and bool(store.usable(key, _uses))
 
     return has
 
@@ -64,7 +66,7 @@ class _Keeper:
         self._dataset, self._hits, self._name = dataset, 0, b""
         self._generators: list[Callable[[], Any]] = []
         try:
-            contents, self._generators = _freezing.fingerprint(dataset)
+            contents, self._generators = serialize.fingerprint(dataset)
             self._name = _run + contents
         except Exception as error:
             self._give_up(f"it could not be compared from epoch to epoch ({error})")
@@ -73,7 +75,7 @@ class _Keeper:
     def _give_up(self, reason: str) -> None:
         self._name = b""
         if not Scout.inside:
-            _native.note(f"no prepared samples were kept of {type(self._dataset).__name__}: {reason}")
+            native.note(f"no prepared samples were kept of {type(self._dataset).__name__}: {reason}")
 
     def key(self, index: Any) -> bytes | None:
         if not self._name or (self._varies and _uses == 1):
@@ -87,16 +89,16 @@ class _Keeper:
         return None if index is None else blake2b(self._name + text, digest_size=16).digest()
 
     def _draws(self) -> Any:
-        return _chance.state(), [state() for state in self._generators]
+        return rng.state(), [state() for state in self._generators]
 
     def _marked(self) -> bool:
         """Whether any worker has found that the dataset's samples vary with no draw to show for it."""
-        return bool(self._name and _entries.usable(blake2b(self._name, digest_size=16).digest(), 0))
+        return bool(self._name and store.usable(blake2b(self._name, digest_size=16).digest(), 0))
 
     def _mark(self) -> None:
         self._varies = True
-        _entries.write(_entries.PREPARED, blake2b(self._name, digest_size=16).digest(), b"", 0, None, [])
-        _native.note(
+        store.write(store.PREPARED, blake2b(self._name, digest_size=16).digest(), b"", 0, None, [])
+        native.note(
             f"samples of {type(self._dataset).__name__} change from one reading to the next though they draw no shared"
             " random numbers; from when that was seen they were treated as random"
         )
@@ -119,7 +121,7 @@ class _Keeper:
             return make(indices)
         stored: list[tuple[bool, bytes] | None] = []
         for key in keys:
-            entry = _entries.read(_entries.PREPARED, key or b"", _uses)
+            entry = store.read(store.PREPARED, key or b"", _uses)
             stored.append(entry and (entry.description, bytes(entry.payload)))
         if found := all(stored):
             self._hits += 1
@@ -131,8 +133,8 @@ class _Keeper:
                 self._give_up(f"a stored sample cannot be restored ({error})")
                 return make(indices)
             for item in filter(None, stored):
-                _count(_counters.PREPARED_HITS, item[0], len(item[1]))
-            count(_counters.PREPARED_TIME, thread_time_ns() - began)
+                _count(counters.PREPARED_HITS, item[0], len(item[1]))
+            count(counters.PREPARED_TIME, thread_time_ns() - began)
             return samples
         before = self._draws()
         samples = make(indices)
@@ -140,7 +142,7 @@ class _Keeper:
         if type(samples) is not list or len(samples) != len(indices):
             self._give_up("its __getitems__ does not return a list of samples")
         elif drew and _uses == 1:
-            _native.note(
+            native.note(
                 f"samples of {type(self._dataset).__name__} that draw random numbers were made afresh;"
                 " --prepared-reuses would keep them, and change training"
             )
@@ -152,7 +154,7 @@ class _Keeper:
         began = thread_time_ns()
         for key, sample, old in zip(keys, samples, stored, strict=True):
             try:
-                frozen = _freezing.freeze(sample)
+                frozen = serialize.freeze(sample)
             except Exception as error:
                 self._give_up(f"a sample cannot be stored ({error})")
                 break
@@ -161,10 +163,10 @@ class _Keeper:
                 break
             if not old or drew:
                 # First lives are of all lengths, so that each epoch makes its share of the samples anew.
-                uses = 1 if _entries.usable(key, 1 << 62) else 1 + int.from_bytes(key[8:12], "little") % _uses
-                _entries.write(_entries.PREPARED, key, b"", 0, drew, [frozen], uses if drew else 0)
-            _count(_counters.PREPARED_MADE, drew, len(frozen))
-        count(_counters.STORE_TIME, thread_time_ns() - began)
+                uses = 1 if store.usable(key, 1 << 62) else 1 + int.from_bytes(key[8:12], "little") % _uses
+                store.write(store.PREPARED, key, b"", 0, drew, [frozen], uses if drew else 0)
+            _count(counters.PREPARED_MADE, drew, len(frozen))
+        count(counters.STORE_TIME, thread_time_ns() - began)
 
 
 def _batched(subset: Any) -> bool:
@@ -175,5 +177,5 @@ def _batched(subset: Any) -> bool:
 
 def _count(counter: int, random: bool, size: int) -> None:
     count(counter, 1)
-    count(_counters.PREPARED_RANDOM, random)
-    count(_counters.PREPARED_BYTES, _entries.charge(size))
+    count(counters.PREPARED_RANDOM, random)
+    count(counters.PREPARED_BYTES, store.charge(size))

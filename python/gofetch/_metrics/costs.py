@@ -6,7 +6,8 @@ import sys
 import time
 from typing import Any
 
-from . import _counters, _entries, _native
+from .._runtime import counters, native
+from .._sample_cache import store
 
 _LOADER_LIMIT = 64
 
@@ -19,20 +20,20 @@ def epoch_begins(loader: Any) -> None:
     if sys.modules["torch.utils.data"].get_worker_info() is not None:
         return
     if not _epochs:
-        _entries.set_counter(_counters.REPEATING, 0)  # under a daemon, an earlier job may have set it
+        store.set_counter(counters.REPEATING, 0)  # under a daemon, an earlier job may have set it
         rank = os.environ.get("LOCAL_RANK", "")
-        loops = max(int(rank) + 1, _native.counter(_counters.LOOPS)) if rank.isdecimal() else 1
-        _entries.set_counter(_counters.LOOPS, loops)
+        loops = max(int(rank) + 1, native.counter(counters.LOOPS)) if rank.isdecimal() else 1
+        store.set_counter(counters.LOOPS, loops)
     length = 0
     if not isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset):  # whose length may be costly
         with contextlib.suppress(Exception):
             length = len(loader.dataset)
     name = type(loader.dataset), length
     if name in _epochs:
-        _entries.set_counter(_counters.REPEATING, 1)
+        store.set_counter(counters.REPEATING, 1)
     elif len(_epochs) < _LOADER_LIMIT:
         _epochs[name] = length
-    _entries.set_counter(_counters.LENGTH, sum(_epochs.values()))
+    store.set_counter(counters.LENGTH, sum(_epochs.values()))
 
 
 def charge() -> None:
@@ -40,4 +41,4 @@ def charge() -> None:
     global _charged
     (process, before), _charged = _charged, (os.getpid(), time.process_time_ns())
     if process == _charged[0]:
-        _native.count(_counters.PROCESS_TIME, _charged[1] - before)
+        native.count(counters.PROCESS_TIME, _charged[1] - before)

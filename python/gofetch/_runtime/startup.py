@@ -12,14 +12,16 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+_ROOT = __name__.partition(".")[0]
+
 # The job's module, and the module and function of ours that patch it.
 _TARGETS = {
-    "torch.utils.data": ("_startup", "_patch_loaders"),
-    "PIL.Image": ("_pillow", "patch"),
-    "PIL._webp": ("_pillow", "patch_webp"),
-    "PIL._avif": ("_pillow", "patch_avif"),
-    "torchvision.io.image": ("_decoders", "patch_torchvision"),
-    "cv2": ("_decoders", "patch_opencv"),
+    "torch.utils.data": ("_runtime.startup", "_patch_loaders"),
+    "PIL.Image": ("_integrations.pillow.decoders", "patch"),
+    "PIL._webp": ("_integrations.pillow.decoders", "patch_webp"),
+    "PIL._avif": ("_integrations.pillow.decoders", "patch_avif"),
+    "torchvision.io.image": ("_integrations.torchvision", "patch"),
+    "cv2": ("_integrations.opencv", "patch"),
 }
 
 
@@ -35,26 +37,26 @@ def install() -> None:
 def _patch(name: str, module: ModuleType) -> None:
     ours, function = _TARGETS[name]
     try:
-        from . import _native
+        from . import native
 
-        if _native.attach():
-            getattr(__import__(f"{__package__}.{ours}", fromlist=[function]), function)(module)
+        if native.attach():
+            getattr(__import__(f"{_ROOT}.{ours}", fromlist=[function]), function)(module)
     except Exception:  # such as a Python without ctypes; the job must go on
         pass
 
 
 def _patch_loaders(module: ModuleType) -> None:
-    from . import _torch
+    from .._integrations.torch import dataloader
 
-    _torch.patch()
+    dataloader.patch()
     if terms := os.environ.get("GOFETCH_JOB_PREPARED"):
-        from . import _prepared
+        from .._sample_cache import prepared
 
-        _prepared.patch(terms)
+        prepared.patch(terms)
     if os.environ.get("GOFETCH_JOB_DEVICE"):
-        from . import _delivery
+        from .._integrations.torch import device
 
-        _delivery.patch(module.DataLoader)
+        device.patch(module.DataLoader)
 
 
 class _GoFetchFinder:

@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _names
-from ._native import open_data
-from ._watcher import ABORT, ABORT_WITH, Watcher, reopen, suffix_of
+from .._runtime.native import open_data
+from . import name_rules
+from .intercept import ABORT, ABORT_WITH, Watcher, reopen, suffix_of
 
 _EXAMPLES = 3  # real calls before a way is chosen
 _EXAMPLE_LIMIT = 12
@@ -38,7 +38,7 @@ class _Recipe:
     """By position: the suffix and a descriptor."""
     drawn: set[int] = dataclasses.field(default_factory=set)
     """The positions whose names are drawn at random."""
-    rules: list[_names.Rule] | None = None
+    rules: list[name_rules.Rule] | None = None
     real: int = 0
     """Without rules, how many of a sample's files have to be the real ones."""
     last: int = _FILE_LIMIT
@@ -191,7 +191,7 @@ class FileFinder(Watcher):
         known = [position for position in range(max(counts)) if position not in recipe.drawn]
         recipe.last = max(known, default=0) if len(counts) == 1 else _FILE_LIMIT
 
-        recipe.rules = None if 0 in recipe.drawn else _names.learn([paths for _, paths in examples])
+        recipe.rules = None if 0 in recipe.drawn else name_rules.learn([paths for _, paths in examples])
         if recipe.rules is not None and all(self._derive(recipe, paths[0]) == paths for _, paths in examples):
             return
         recipe.rules = None

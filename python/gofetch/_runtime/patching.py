@@ -4,9 +4,11 @@ import ctypes
 import functools
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+_ROOT = __name__.partition(".")[0]
 
 
 def unseen(hook: Callable[..., _T], original: Any) -> Callable[..., _T]:
@@ -17,7 +19,7 @@ def unseen(hook: Callable[..., _T], original: Any) -> Callable[..., _T]:
             return hook(*arguments, **keywords)
         except BaseException as error:
             frames = error.__traceback__
-            while frames is not None and frames.tb_frame.f_globals.get("__package__") == __package__:
+            while frames is not None and _is_ours(frames.tb_frame):
                 frames = frames.tb_next
             error.__traceback__ = frames
             if sys.version_info < (3, 11):  # where a bare raise takes its traceback from the thread's state
@@ -27,6 +29,11 @@ def unseen(hook: Callable[..., _T], original: Any) -> Callable[..., _T]:
     functools.update_wrapper(wrapper, original, updated=())
     wrapper._gofetch = True  # type: ignore[attr-defined]
     return wrapper
+
+
+def _is_ours(frame: FrameType) -> bool:
+    package = frame.f_globals.get("__package__")
+    return isinstance(package, str) and (package == _ROOT or package.startswith(_ROOT + "._"))
 
 
 def hooked(function: object) -> bool:

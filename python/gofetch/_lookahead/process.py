@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from typing import ClassVar, NoReturn
 
-from . import _native
+from .._runtime import native
 
 WORK_SECONDS = 10
 """A scout stops by itself after this long, since every page that the job writes meanwhile is copied."""
@@ -75,7 +75,7 @@ class Scout:
             *(ctypes.cast(getattr(ctypes.pythonapi, n), ctypes.c_void_p) for n in _FORK_HOOKS)
         )
         random_state = random.getstate()
-        result = _native.fork_scout(hooks, _LIFETIME_SECONDS * 10**9, ctypes.addressof(self.shared))
+        result = native.fork_scout(hooks, _LIFETIME_SECONDS * 10**9, ctypes.addressof(self.shared))
         if result == 0:
             self._live(work, random_state)
         Scout.last_cost = time.monotonic() - self.began
@@ -84,7 +84,7 @@ class Scout:
             self.shared.outcome = Outcome.FAILED
             if self.shared.state == 2:  # the kernel refused, and will again
                 Scout.possible = False
-                _native.note("this kernel or sandbox does not allow seccomp, so the order could not be read safely")
+                native.note("this kernel or sandbox does not allow seccomp, so the order could not be read safely")
 
     @classmethod
     def affordable(cls, first: bool) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_uint8, c_void_p
 from typing import Any, NamedTuple
 
-from ._native import _blocking, _declare, _quick
+from .._runtime.native import _blocking, _declare, _quick
 
 MEASURES, LOOKS, STORES = 1, 2, 4
 DECODED, PREPARED = b"GfD1", b"GfP1"

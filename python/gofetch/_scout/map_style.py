@@ -12,10 +12,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from . import _native, _prepared
-from ._containers import Containers, Part
-from ._files import FileFinder
-from ._scout import Outcome, Scout
+from .._lookahead.process import Outcome, Scout
+from .._runtime import native
+from .._sample_cache import prepared
+from .file_finder import FileFinder
+from .open_files import Containers, Part
 
 _FIRST_SLICE, _LAST_SLICE = 128, 4096
 _LEAD = 512  # samples by which a scout that reads their files may be ahead of the loader
@@ -105,11 +106,11 @@ def _random_state() -> bytes:
 class _Planner:
     """Finds the reads of samples, and sends them slice by slice, a small one first."""
 
-    def __init__(self, loader: Loader, plan: _native.Plan, scout: Scout, batch_size: int) -> None:
+    def __init__(self, loader: Loader, plan: native.Plan, scout: Scout, batch_size: int) -> None:
         self._loader, self._plan, self._scout = loader, plan, scout
         self._finder = FileFinder(loader.get, first_only=loader.cautious)
         self._containers = Containers()
-        self._prepared = _prepared.held(loader.dataset)
+        self._prepared = prepared.held(loader.dataset)
         self._known: dict[int, list[bytes]] = {}
         self._started = self._ranges = self._looked_around = False
         self._silent = self._watches = 0
@@ -130,7 +131,7 @@ class _Planner:
                 self._scout.shared.planned = max(self._scout.shared.planned, position(part[done - 1]))
 
     def _send_slice(self, part: list[Sample]) -> int:
-        guessed: set[_native.Entry] = set()
+        guessed: set[native.Entry] = set()
         if not self._started:
             self._start(part[0])
             guessed = self._send_first_files(part, _GUESS_SECONDS)
@@ -139,10 +140,10 @@ class _Planner:
             while part[0][0] > self._scout.shared.drawn + self._lead and self._scout.carry_on():
                 self._scout.pause()
             guessed = self._send_first_files(part, math.inf)
-        entries: list[_native.Entry] = []
+        entries: list[native.Entry] = []
         done = 0
         for number, index in part:
-            if self.outcome is None and (not self._scout.carry_on() or _native.resting()):
+            if self.outcome is None and (not self._scout.carry_on() or native.resting()):
                 self.outcome = Outcome.MORE
             if self.outcome is not None:
                 break
@@ -154,7 +155,7 @@ class _Planner:
         self._flush(entries)
         return done
 
-    def _flush(self, entries: list[_native.Entry]) -> None:
+    def _flush(self, entries: list[native.Entry]) -> None:
         if not self._plan.send(entries, self.end):
             self.outcome = Outcome.MORE
         entries.clear()
@@ -168,9 +169,9 @@ class _Planner:
             self._flush([(first[0], 0, 0, path) for path in self._finder.all_files(first[1])])
         self._containers.watch()
 
-    def _send_first_files(self, part: list[Sample], seconds: float) -> set[_native.Entry]:
+    def _send_first_files(self, part: list[Sample], seconds: float) -> set[native.Entry]:
         """Gives the engine each sample's first file at once, before anything slower is tried."""
-        entries: list[_native.Entry] = []
+        entries: list[native.Entry] = []
         named: set[bytes] = set()
         began = time.monotonic()
         for tried, (number, index) in enumerate(part):
@@ -186,7 +187,7 @@ class _Planner:
         self._flush(entries)
         return guessed
 
-    def _reads(self, number: int, index: Any) -> list[_native.Entry]:
+    def _reads(self, number: int, index: Any) -> list[native.Entry]:
         paths = self._known.get(index) if type(index) is int else None
         if paths is None and not self._ranges:
             paths = self._files(index)
@@ -244,10 +245,10 @@ class _Planner:
             return
         self.outcome = Outcome.NOTHING
         if self._finder.obstacle:
-            _native.note(f"the dataset could not be run ahead of the job ({self._finder.obstacle})")
+            native.note(f"the dataset could not be run ahead of the job ({self._finder.obstacle})")
 
 
-def plan_epoch(loader: Loader, plan: _native.Plan, first: Any, number: int, horizon: int, scout: Scout) -> Outcome:
+def plan_epoch(loader: Loader, plan: native.Plan, first: Any, number: int, horizon: int, scout: Scout) -> Outcome:
     """Plans from the batch that the job has just drawn, which has the given number, to the horizon."""
     planner = _Planner(loader, plan, scout, max(len(loader.samples(number, first)), 1))
     planned, left, counter = scout.shared.planned, horizon, _epoch_counter(loader.sampler)
@@ -302,7 +303,7 @@ def _next_epoch(loader: Loader, number: int, limit: int) -> list[Sample]:
     return samples if _random_state() == before else []
 
 
-def plan_sweep(loader: Loader, plan: _native.Plan, horizon: int, scout: Scout) -> Outcome:
+def plan_sweep(loader: Loader, plan: native.Plan, horizon: int, scout: Scout) -> Outcome:
     """Names the dataset's files in index order, from where the last sweep stopped."""
     planner, start, size = _Planner(loader, plan, scout, _FIRST_SLICE), scout.shared.planned, len(loader.dataset)
     planner.send(((0, index) for index in range(start, min(start + horizon, size))), lambda sample: sample[1] + 1)

@@ -9,8 +9,8 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 
-from . import _native
-from ._watcher import is_data, suffix_of
+from .._runtime import native
+from .intercept import is_data, suffix_of
 
 _TOUCH = struct.Struct("qqq")
 _GAP = 1 << 16  # ranges that are nearer than this are read as one
@@ -34,8 +34,8 @@ class _Handle:
 
     def watch(self, blank: bool) -> int:
         if not self.end:
-            return int(_native.watch_descriptor(self.start, blank))
-        return int(_native.watch_mapping(self.start, self.end, self.offset, self.protection, blank))
+            return int(native.watch_descriptor(self.start, blank))
+        return int(native.watch_mapping(self.start, self.end, self.offset, self.protection, blank))
 
 
 def _descriptors() -> Iterator[_Handle]:
@@ -90,7 +90,7 @@ class Containers:
         return len(self._watched) > before
 
     def _take(self) -> list[Part]:
-        count = _native.touches(ctypes.byref(self._touches)) if self._watched else 0
+        count = native.touches(ctypes.byref(self._touches)) if self._watched else 0
         touches = _TOUCH.iter_unpack(ctypes.string_at(self._touches, count * _TOUCH.size)) if count else ()
         return [(self._watched[number].path, offset, length) for number, offset, length in touches]
 
@@ -109,13 +109,13 @@ class Containers:
         suffixes = {suffix_of(path) for path in touched} - {b""}
         alike = {handle.path for handle in self._watched.values() if suffix_of(handle.path) in suffixes}
         paths = [*sorted(touched), *sorted(alike - touched - self._reported.keys())]
-        _native.Plan("", "held", time.monotonic_ns()).send((0, 0, 0, path) for path in paths)
+        native.Plan("", "held", time.monotonic_ns()).send((0, 0, 0, path) for path in paths)
         self._reported.update((path, _size(path)) for path in paths)
         return True
 
     def blank_oversized(self) -> bool:
         """From now on reads give zeros from the files that do not fit in memory. Returns whether there are any."""
-        room = _native.memory_budget()
+        room = native.memory_budget()
         if sum(self._reported.values()) <= room:
             return False
         self._blank = {path for path, size in self._reported.items() if size > room / (2 * len(self._reported))}

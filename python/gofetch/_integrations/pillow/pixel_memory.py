@@ -6,8 +6,8 @@ import sys
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_ssize_t, c_void_p
 from typing import Any
 
-from ._entries import address
-from ._native import _declare, _quick
+from ..._runtime.native import _declare, _quick
+from ..._sample_cache.store import address
 
 BYTES = {"1": 1, "L": 1, "P": 1, "LA": 2, "PA": 2, "I;16": 2, "I;16B": 2, "I;16L": 2, "RGB": 3, "YCbCr": 3}
 BYTES |= {"RGBA": 4, "CMYK": 4, "I": 4, "F": 4}

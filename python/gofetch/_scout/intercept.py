@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, ClassVar
 
-from . import _native
+from .._runtime import native
 
 GO_AHEAD, ABORT = -100000, -100001
 ABORT_WITH = -200000
@@ -92,7 +92,7 @@ class Watcher:
         self._listings: dict[bytes, frozenset[bytes] | None] = {}
         self._any_missing = False
         self._aborts = 0
-        self._callback = _native.Consultant(self._consult)
+        self._callback = native.Consultant(self._consult)
         self._addresses = [
             ctypes.cast(function, ctypes.c_void_p)
             for function in (self._callback, ctypes.pythonapi.PyErr_SetInterruptEx)
@@ -117,7 +117,7 @@ class Watcher:
         try:
             try:
                 Watcher.active = self
-                _native.consult(*self._addresses)
+                native.consult(*self._addresses)
                 code(*arguments)
             finally:
                 Watcher.active = None
@@ -125,7 +125,7 @@ class Watcher:
             Watcher.active = None
         except BaseException as error:
             self.error = error.with_traceback(None)
-        _native.consult(None, None)
+        native.consult(None, None)
         if self._aborts > 1:
             sys.settrace(None)
 

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import _native, _samples, _streams
-from ._scout import Outcome, Scout
+from .._runtime import native
+from .._scout import iterable, map_style
+from .process import Outcome, Scout
 
 _HORIZON, _HORIZON_LIMIT = 1 << 16, 1 << 19  # samples that one scout looks ahead
 _FAILURE_LIMIT = 3
@@ -36,13 +37,13 @@ class History:
     def send(self, work: Callable[[Scout], Outcome], mark_limit: int, planned: int) -> Scout:
         if self.scout is not None:
             self.scout.dismiss()
-        self.incarnation = _native.incarnation()
+        self.incarnation = native.incarnation()
         self.scout = Scout(work, mark_limit, planned)
         return self.scout
 
     def may_send(self) -> bool:
         first = self.scout is None
-        return (first or not _native.resting()) and Scout.affordable(first)
+        return (first or not native.resting()) and Scout.affordable(first)
 
     @property
     def cautious(self) -> bool:
@@ -50,7 +51,7 @@ class History:
         return self.crashes >= _CAUTIOUS_AFTER
 
     def engine_is_new(self) -> bool:
-        return bool(self.scout is not None and self.incarnation != _native.incarnation())
+        return bool(self.scout is not None and self.incarnation != native.incarnation())
 
 
 class Epoch:
@@ -60,7 +61,7 @@ class Epoch:
         self.source = source
         self._history = history
         self._began = time.monotonic()
-        self._plan = _native.Plan(history.name, "samples", _new_plan_id())
+        self._plan = native.Plan(history.name, "samples", _new_plan_id())
         self._scout: Scout | None = None
         self._first = 0  # the batch that the scout's first mark stands for
         self._unchecked: collections.deque[tuple[int, int]] = collections.deque(maxlen=1024)
@@ -72,7 +73,7 @@ class Epoch:
             self._scout.shared.passed = self._received
         return self._plan.id, self._received
 
-    def drew(self, batch: Any, describe: Callable[[], _samples.Loader]) -> None:
+    def drew(self, batch: Any, describe: Callable[[], map_style.Loader]) -> None:
         """Called with each batch of indices that the real sampler has just given."""
         history, number = self._history, self._drawn
         self._drawn += 1
@@ -85,17 +86,17 @@ class Epoch:
             return
         if self._scout is not None:
             self._scout.shared.drawn = number
-            self._unchecked.append((number, _samples.fingerprint(batch)))
+            self._unchecked.append((number, map_style.fingerprint(batch)))
             self._check(self._scout)
         if self._due(number) and history.may_send():
             planned = max(number, self._scout.shared.planned) if self._scout else number
             horizon = self._horizon()
-            work = functools.partial(_samples.plan_epoch, self._loader(describe), self._plan, batch, number, horizon)
+            work = functools.partial(map_style.plan_epoch, self._loader(describe), self._plan, batch, number, horizon)
             self._scout, self._first = history.send(work, horizon + 1, planned), number
             self._scout.shared.drawn = number
             self._unchecked.clear()
 
-    def _loader(self, describe: Callable[[], _samples.Loader]) -> _samples.Loader:
+    def _loader(self, describe: Callable[[], map_style.Loader]) -> map_style.Loader:
         history = self._history
         history.fragile |= history.scout is not None and history.scout.shared.outcome == Outcome.SPOILED
         return dataclasses.replace(describe(), cautious=history.cautious, fragile=history.fragile)
@@ -103,8 +104,8 @@ class Epoch:
     def _forget(self) -> None:
         if self._scout is not None:
             self._scout.dismiss()
-            _native.drop(self._plan.id)
-        self._scout, self._plan = None, _native.Plan(self._history.name, "samples", _new_plan_id())
+            native.drop(self._plan.id)
+        self._scout, self._plan = None, native.Plan(self._history.name, "samples", _new_plan_id())
 
     def _check(self, scout: Scout) -> None:
         while self._unchecked and self._unchecked[0][0] - self._first < scout.shared.mark_count:
@@ -122,7 +123,7 @@ class Epoch:
         history.failures = history.failures + 1 if quickly else 0
         if history.failures >= _FAILURE_LIMIT:
             history.sweeping, history.scout = True, None
-            _native.note("a sampler's order could not be known ahead, so its dataset was fetched as room allowed")
+            native.note("a sampler's order could not be known ahead, so its dataset was fetched as room allowed")
 
     def _due(self, number: int) -> bool:
         scout, history = self._scout, self._history
@@ -137,7 +138,7 @@ class Epoch:
             self._forget()
             history.crashes += 1
             if history.crashes == _CRASH_LIMIT:
-                _native.note("a sampler or dataset failed or hung when it was run ahead of the job")
+                native.note("a sampler or dataset failed or hung when it was run ahead of the job")
             return history.crashes < _CRASH_LIMIT
         if outcome != Outcome.RUNNING:
             history.crashes = _CAUTIOUS_AFTER if history.cautious else 0
@@ -148,17 +149,17 @@ class Epoch:
         rate = self._samples / max(time.monotonic() - self._began, 1)
         return int(min(max(_HORIZON, 200 * rate * Scout.last_cost), _HORIZON_LIMIT))
 
-    def _sweep(self, describe: Callable[[], _samples.Loader]) -> None:
+    def _sweep(self, describe: Callable[[], map_style.Loader]) -> None:
         history, last = self._history, self._history.scout
         if last is not None:
             if (outcome := last.outcome()) == Outcome.MORE:
                 history.swept = last.shared.planned
             elif outcome != Outcome.SPOILED:
                 return
-        if _native.sweep_state() == _native.SWEEP_WANTED and history.may_send():
-            plan = _native.Plan(history.name + ":sweep", "sweep", _new_plan_id())
+        if native.sweep_state() == native.SWEEP_WANTED and history.may_send():
+            plan = native.Plan(history.name + ":sweep", "sweep", _new_plan_id())
             history.send(
-                functools.partial(_samples.plan_sweep, self._loader(describe), plan, _HORIZON), 1, history.swept
+                functools.partial(map_style.plan_sweep, self._loader(describe), plan, _HORIZON), 1, history.swept
             )
 
 
@@ -167,7 +168,7 @@ class Stream:
 
     def __init__(self, number: int) -> None:
         self._history = History(number)
-        self._first_count = self._count = _native.opened_count()
+        self._first_count = self._count = native.opened_count()
         self._astray = False  # the job has opened a file that the scout has not named
         self._position = 0  # how many of the scout's files the job has gone through
 
@@ -175,9 +176,9 @@ class Stream:
         """Called before each batch is taken from the dataset's iterator."""
         history = self._history
         if history.failures < _FAILURE_LIMIT and self._due() and history.may_send():
-            plan = _native.Plan(history.name, "stream", _new_plan_id(), reader=os.getpid())
-            self._count = _native.opened_count()
-            work = functools.partial(_streams.plan_stream, iterator, plan, self._count > self._first_count)
+            plan = native.Plan(history.name, "stream", _new_plan_id(), reader=os.getpid())
+            self._count = native.opened_count()
+            work = functools.partial(iterable.plan_stream, iterator, plan, self._count > self._first_count)
             history.send(work, _HORIZON, 0)
             history.failures += self._astray
             self._position, self._astray = 0, False
@@ -187,9 +188,9 @@ class Stream:
         if scout is None or self._astray or self._history.engine_is_new():
             return True
         outcome, named = scout.outcome(), scout.shared.mark_count
-        if opens := _native.opened_count() - self._count:
+        if opens := native.opened_count() - self._count:
             coming = scout.marks[self._position : min(named, self._position + opens)].tolist()
-            if (opened := _native.last_opened()) in coming:
+            if (opened := native.last_opened()) in coming:
                 self._position += coming.index(opened) + 1
                 self._count += opens
                 self._history.failures = 0

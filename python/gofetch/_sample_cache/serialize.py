@@ -9,7 +9,7 @@ from collections.abc import Callable
 from hashlib import blake2b
 from typing import Any
 
-from . import _chance, _tensors
+from .._integrations.torch import rng, tensors
 
 _MOST_GENERATORS = 32  # each is read twice for every sample that is made
 
@@ -17,8 +17,8 @@ _MOST_GENERATORS = 32  # each is read twice for every sample that is made
 class _SamplePickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, sys.modules["torch"].Tensor):
-            if _tensors.plain(value):
-                return _tensors.unpack, _tensors.pack(value)
+            if tensors.plain(value):
+                return tensors.unpack, tensors.pack(value)
             if value.device.type != "cpu":
                 raise pickle.PicklingError("it holds a tensor that is not on the CPU")
             if type(value).__module__.startswith("torchvision.") and not value.requires_grad:
@@ -58,7 +58,7 @@ class _Hasher(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if value is tuple:  # the one name that descriptions need
             return NotImplemented
-        if len(self.generators) < _MOST_GENERATORS and (watch := _chance.watch(value)):
+        if len(self.generators) < _MOST_GENERATORS and (watch := rng.watch(value)):
             self.generators[id(value)] = watch
         description = self._describe(value)
         return NotImplemented if description is NotImplemented else (tuple, (description,))
@@ -71,7 +71,7 @@ class _Hasher(pickle.Pickler):
             return [getattr(value, "__module__", None), getattr(value, "__qualname__", value.__name__)]
         if isinstance(value, sys.modules["torch"].Tensor):
             data = value.detach().as_subclass(sys.modules["torch"].Tensor)
-            return _tensors.pack(data) if _tensors.plain(data) else [id(value), value._version]
+            return tensors.pack(data) if tensors.plain(data) else [id(value), value._version]
         if kind.__module__.startswith("numpy"):
             mapped = kind.__name__ == "memmap" and value.filename
             return [str(mapped), value.ctypes.data, value.shape, value.strides] if mapped else NotImplemented

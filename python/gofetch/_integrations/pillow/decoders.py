@@ -15,9 +15,10 @@ from collections.abc import Callable
 from time import thread_time_ns
 from typing import Any
 
-from . import _decoded, _entries, _pixels
-from ._decoded import LARGEST_FILE, LEAST_PIXELS, Attempt, loaded
-from ._unseen import hooked, unseen
+from ..._runtime.patching import hooked, unseen
+from ..._sample_cache import decoded, store
+from ..._sample_cache.decoded import LARGEST_FILE, LEAST_PIXELS, Attempt, loaded
+from . import pixel_memory
 
 # Those that do more than copy. Decoders written in Python may do anything to the image.
 _DECODERS = {"jpeg", "zip", "gif", "libtiff", "jpeg2k"}
@@ -44,7 +45,7 @@ def patch(module: Any) -> None:
             if not _suitable(image):
                 return decoder
             unsuitable = 0
-            if attempt := _decoded.attempt():
+            if attempt := decoded.attempt():
                 return _StandIn(decoder, image, attempt, (mode, name, _options(name, image), image.decoderconfig))
         return decoder
 
@@ -72,7 +73,7 @@ def _options(name: str, image: Any) -> Any:
 @functools.cache
 def _build() -> str:
     core = loaded("PIL.Image").core
-    return _decoded.build(core, loaded("PIL").__version__, *(getattr(core, f"{n}_version", None) for n in _LIBRARIES))
+    return decoded.build(core, loaded("PIL").__version__, *(getattr(core, f"{n}_version", None) for n in _LIBRARIES))
 
 
 def _contents(stream: Any) -> bytes | None:
@@ -118,7 +119,7 @@ class _StandIn:
         # A JPEG file's image starts out blank, so the entry can be read straight into it.
         self._in_place = image.format == "JPEG"
         self._encoded: bytes | None = None
-        self._entry: _entries.Entry | None = None
+        self._entry: store.Entry | None = None
         self._fed: list[bytes] = []  # while repeating
         self._calls: list[list[int]] = []  # the bytes given, then the answer
         self._cost = 0
@@ -128,11 +129,11 @@ class _StandIn:
 
     def setimage(self, core: Any, extents: Any = None) -> None:
         self._real.setimage(core, extents)
-        if core.mode not in _pixels.BYTES or tuple(extents or ()) != (0, 0, *core.size):
+        if core.mode not in pixel_memory.BYTES or tuple(extents or ()) != (0, 0, *core.size):
             return
         self._core = core
         if self._attempt.looks and (encoded := _contents(self._stream)):
-            self._encoded, self._memory = encoded, _pixels.memory(core)
+            self._encoded, self._memory = encoded, pixel_memory.memory(core)
             room = self._memory if self._in_place else None
             self._entry = self._attempt.find(encoded, f"Pillow {_build()} {core.mode} {self._recipe!r}", room)
             if self._entry is None:
@@ -140,7 +141,7 @@ class _StandIn:
 
     def _blank(self) -> None:
         if self._in_place and self._memory is not None:
-            ctypes.memset(_entries.address(self._memory), 0, len(self._memory))
+            ctypes.memset(store.address(self._memory), 0, len(self._memory))
 
     def decode(self, data: bytes) -> Any:
         if self._entry is not None:
@@ -153,14 +154,14 @@ class _StandIn:
         self._catch_up()
         self._real.cleanup()
 
-    def _repeat(self, entry: _entries.Entry, data: bytes) -> tuple[int, int] | None:
+    def _repeat(self, entry: store.Entry, data: bytes) -> tuple[int, int] | None:
         try:
             calls, position = entry.description
             given, consumed, error = calls[len(self._fed)]
             if given != len(data) and self._recipe[1] != "libtiff":  # which gets the file or a token for it
                 return None
             if consumed < 0:
-                if not _pixels.unpack(self._core, self._memory, entry.payload):
+                if not pixel_memory.unpack(self._core, self._memory, entry.payload):
                     return None
                 if self._real.pulls_fd:
                     self._stream.seek(position)
@@ -185,14 +186,14 @@ class _StandIn:
         self._calls.append([len(data), consumed, error])
         if consumed < 0 <= error and self._core is not None:
             width, height = self._core.size
-            size = width * height * _pixels.BYTES[self._core.mode]
+            size = width * height * pixel_memory.BYTES[self._core.mode]
             self._attempt.decoded(self._cost, size, self._pack)
         return answer
 
     def _pack(self) -> tuple[Any, bytes] | None:
         if _contents(self._stream) != self._encoded:
             return None  # it changed while it was being decoded
-        pixels = _pixels.pack(self._core)
+        pixels = pixel_memory.pack(self._core)
         position = self._stream.tell() if self._real.pulls_fd else 0
         return ([self._calls, position], pixels) if pixels else None
 
@@ -207,7 +208,7 @@ def patch_avif(module: Any) -> None:
 
 
 def _patch_frames(module: Any, name: str, stand_in: type, *versions: object) -> None:
-    original, build = getattr(module, name), _decoded.build(module, name, loaded("PIL").__version__, *versions)
+    original, build = getattr(module, name), decoded.build(module, name, loaded("PIL").__version__, *versions)
 
     def make(encoded: bytes, *options: Any) -> Any:
         return stand_in(original(encoded, *options), encoded, f"Pillow {build} {options[:1]}")
@@ -230,7 +231,7 @@ class _FrameStandIn:
     def _first_frame(self, decode: Callable[[], Any]) -> tuple[Any, bool]:
         """The frame, and whether the real decoder was spared."""
         encoded, self._encoded = self._encoded, b""
-        attempt = _decoded.attempt() if 0 < len(encoded) <= LARGEST_FILE else None
+        attempt = decoded.attempt() if 0 < len(encoded) <= LARGEST_FILE else None
         if attempt is None:
             return decode(), False
         entry = attempt.find(encoded, self._recipe) if attempt.looks else None

@@ -1,0 +1,1 @@
+"""The hooks for third-party libraries, which no other part of the hooks may name."""

@@ -1,0 +1,1 @@
+"""Pillow: its decoders and its images' memory."""

@@ -1,0 +1,1 @@
+"""PyTorch: its DataLoader, tensors and random generators."""

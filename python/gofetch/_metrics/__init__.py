@@ -1,0 +1,1 @@
+"""Times the job's loop and workers."""

@@ -1,0 +1,1 @@
+"""What every hook stands on: the interposer's functions, the import hook and the patching helpers."""

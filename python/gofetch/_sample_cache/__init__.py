@@ -1,0 +1,1 @@
+"""The job's side of the cache of decoded and prepared samples."""
