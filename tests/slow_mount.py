@@ -31,6 +31,8 @@ class Counts:
     opens: int = 0
     reads: int = 0
     bytes: int = 0
+    streams: int = 0
+    abandoned_bytes: int = 0
     opens_by: Counter[str] = field(default_factory=Counter)
     bytes_by: Counter[str] = field(default_factory=Counter)
 
@@ -125,6 +127,7 @@ def slow_mount(
     read: float = 0,
     mbps: float = 0,
     forget: bool = False,
+    stream: bool = False,
     ttl: float = 60,
     allow_other: bool = False,
 ) -> Iterator[SlowMount]:
@@ -134,7 +137,7 @@ def slow_mount(
     path.mkdir(parents=True, exist_ok=True)
     times = {"lookup": lookup, "open": open, "read": read, "ttl": ttl}
     flags = [f"--{name}={seconds:.9f}s" for name, seconds in times.items()]
-    flags += [f"--mbps={mbps}", f"--forget={forget}", f"--allow-other={allow_other}", "--control"]
+    flags += [f"--mbps={mbps}", f"--forget={forget}", f"--stream={stream}", f"--allow-other={allow_other}", "--control"]
     pipe = subprocess.PIPE
     with subprocess.Popen([SLOWFS, *flags, source, path], stdin=pipe, stdout=pipe, stderr=pipe, text=True) as server:
         assert server.stdout

@@ -37,6 +37,15 @@ def test_changing_one_delay_keeps_the_others(source, tmp_path):
         assert time.monotonic() - start >= 0.3
 
 
+def test_a_seek_on_a_streaming_mount_starts_another_stream(source, tmp_path):
+    (source / "large").write_bytes(bytes(16 << 20))
+    with slow_mount(source, tmp_path / "mount", stream=True) as mount, (mount.path / "large").open("rb") as file:
+        for offset in 8 << 20, 1 << 20:
+            assert os.pread(file.fileno(), 1, offset) == b"\0"
+        total = mount.stats().total
+        assert (total.streams, total.abandoned_bytes) == (2, 2 << 20)
+
+
 def test_broken_reads_fail_until_healed(source, tmp_path):
     with slow_mount(source, tmp_path / "mount") as mount:
         mount.break_reads("eio")

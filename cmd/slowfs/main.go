@@ -32,6 +32,10 @@ func main() {
 	flag.DurationVar(&options.Delays.Read, "read", 0, "delay of each read request")
 	flag.Float64Var(&options.Delays.MBps, "mbps", 0, "megabytes a second for all reads together (0 is no limit)")
 	flag.BoolVar(&options.Forget, "forget", false, "drop a file's cached pages at each open")
+	var streaming slowfs.Streaming
+	stream := flag.Bool("stream", false, "keep one stream for each handle, as bucket mounts do; -read is then paid for each stream")
+	flag.Float64Var(&streaming.MBps, "stream-mbps", 0, "megabytes a second for one stream (0 is no limit)")
+	flag.Int64Var(&streaming.InFlight, "in-flight", slowfs.UsualInFlight, "`bytes` that are lost when a stream is abandoned")
 	flag.DurationVar(&options.TTL, "ttl", time.Minute, "how long the kernel remembers names and attributes")
 	flag.BoolVar(&options.AllowOther, "allow-other", false, "let other users in")
 	control := flag.Bool("control", false, "answer JSON requests from standard input, and unmount when it ends")
@@ -45,6 +49,9 @@ func main() {
 		os.Exit(exitUsage)
 	}
 
+	if *stream {
+		options.Streaming = &streaming
+	}
 	if err := serve(flag.Arg(0), flag.Arg(1), options, *control); err != nil {
 		fmt.Fprintln(os.Stderr, "slowfs:", err)
 		if errors.Is(err, slowfs.ErrUnavailable) {

@@ -36,6 +36,10 @@ func Profile(name string) (slowfs.Options, bool) {
 	options, known := map[string]slowfs.Options{
 		"nfs":    {Delays: slowfs.Delays{Lookup: 2 * ms, Open: 2 * ms, Read: 4 * ms}, TTL: time.Minute},
 		"object": {Delays: slowfs.Delays{Lookup: 15 * ms, Read: 30 * ms}, TTL: time.Minute, Forget: true},
+		"streaming": {
+			Delays: slowfs.Delays{Lookup: 15 * ms, Read: 30 * ms}, TTL: time.Minute, Forget: true,
+			Streaming: &slowfs.Streaming{MBps: 50, InFlight: slowfs.UsualInFlight},
+		},
 	}[name]
 	return options, known
 }
@@ -72,6 +76,9 @@ func (t *trials) openStorage(ctx context.Context) error {
 	case slowed:
 		slow, d := t.storage, options.Delays
 		slow.about = fmt.Sprintf("a slowed mount (%s: lookup %s, open %s, read %s)", t.Storage, d.Lookup, d.Open, d.Read)
+		if s := options.Streaming; s != nil {
+			slow.about = fmt.Sprintf("a slowed mount (%s: lookup %s, first byte %s, %g MB/s a stream)", t.Storage, d.Lookup, d.Read, s.MBps)
+		}
 		slow.root, slow.mount = filepath.Join(t.scratch, "mount"), t.mountSlowly
 		unmount, err := t.mountSlowly(ctx)
 		if err == nil {

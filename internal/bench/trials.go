@@ -43,7 +43,7 @@ func (t *trials) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	// The modes take turns, so that a slow spell of the machine falls on all of them.
+	// The modes take turns, so that a slow period of the machine falls on all of them.
 	for number := 1; number <= t.Runs; number++ {
 		digest := ""
 		for _, mode := range t.Modes {

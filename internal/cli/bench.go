@@ -59,8 +59,8 @@ With no flags it runs fashion and flowers in all modes, in a few minutes. The da
 	flags.StringSliceVar(&b.datasets, "dataset", []string{"fashion", "flowers"}, "`names` from the list above, or all")
 	flags.Var(&b.data, "data", "folder that holds the datasets' archives, which is only read (default: download them)")
 	flags.StringVar(&b.Sources.Mirror, "mirror", "", "download the archives from below this `URL` instead (or GOFETCH_MIRROR)")
-	flags.IntVar(&b.Samples, "samples", 0, "use the first `N` samples (default: 1,024 to 4,096, by dataset)")
-	flags.StringVar(&b.Storage, "storage", "nfs", "a slowed mount, nfs or object; local; or a `folder` on real storage")
+	flags.IntVar(&b.Samples, "samples", 0, "use the first `N` samples (default: 128 to 4,096, by dataset)")
+	flags.StringVar(&b.Storage, "storage", "nfs", "a slowed mount, nfs, object or streaming; local; or a `folder` on real storage")
 	flags.StringSliceVar(&b.modes, "modes", []string{"all"}, "run only the modes with these `names`")
 	flags.StringSliceVar(&b.predictors, "predictor", []string{"all"}, "of GoFetch's modes, run only these `names`: plan, markov, gru")
 	flags.IntVar(&b.Runs, "runs", 1, "timed runs of each mode")
@@ -72,7 +72,7 @@ With no flags it runs fashion and flowers in all modes, in a few minutes. The da
 	flags.BoolVar(&b.NoShuffle, "no-shuffle", false, "read in one fixed order, which can be learned")
 	flags.IntVar(&b.Workers, "workers", 2, "DataLoader workers in every mode but best-workers")
 	flags.IntVar(&b.MostWorkers, "most-workers", 64, "the most that best-workers tries")
-	flags.IntVar(&b.BatchSize, "batch-size", 0, "samples in a batch (default: 32, and 24 for retinanet)")
+	flags.IntVar(&b.BatchSize, "batch-size", 0, "samples in a batch (default: 2 to 32, by dataset)")
 	flags.Float64Var(&b.StepMillis, "step-ms", 0, "the accelerator's `milliseconds` for a batch (default: 25 to 100, by dataset)")
 	flags.StringVar(&b.Python, "python", "python3", "a Python `interpreter` that has PyTorch, NumPy and Pillow")
 	flags.StringVar(&b.Out, "out", "benchmarks/results", "each benchmark gets a `folder` of its own in this one")
@@ -159,7 +159,7 @@ func (b *benchmark) check(flags *pflag.FlagSet) error {
 		return fmt.Errorf("--data %s is not a folder", b.data)
 	}
 	if _, slowed := bench.Profile(b.Storage); !slowed && b.Storage != "local" && !isFolder(b.Storage) {
-		return fmt.Errorf("--storage %s is not nfs, object, local or a folder", b.Storage)
+		return fmt.Errorf("--storage %s is not nfs, object, streaming, local or a folder", b.Storage)
 	}
 	if b.work == "" {
 		cache, err := host.DefaultCacheDir()

@@ -56,6 +56,7 @@ func All() []Corpus {
 			Name: "retinanet", About: "made-up JPEGs of 323 kB, read and not decoded, as in MLPerf Storage's RetinaNet",
 			Samples: 1440, BatchSize: 24, Step: 48 * time.Millisecond, unpack: makeJPEGs(1024, 768, 323_000),
 		},
+		{Name: "volumes", About: "made-up files of 4 MB, read and not decoded", Samples: 128, BatchSize: 2, Step: 60 * time.Millisecond, unpack: makeNoise(4_000_000)},
 	}
 }
 

@@ -75,3 +75,18 @@ func makeJPEGs(width, height, size int) func([]string, int, storer) error {
 		return nil
 	}
 }
+
+// makeNoise makes files of random bytes.
+func makeNoise(size int) func([]string, int, storer) error {
+	return func(_ []string, limit int, store storer) error {
+		random := rand.NewChaCha8([32]byte{})
+		for i := range limit {
+			file := make([]byte, size)
+			_, _ = random.Read(file) // never fails
+			if err := store(i%classes, i, ".bin", file); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}

@@ -34,17 +34,25 @@ func (l *link) current() Delays {
 	return l.delays
 }
 
-// transfer queues size bytes behind those already on their way, and returns how long until they arrive.
-func (l *link) transfer(size int) time.Duration {
+// transfer queues size bytes behind those already on their way, and returns how long until the last is sent.
+func (l *link) transfer(size int64) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.delays.MBps <= 0 {
-		return l.delays.Read
+		return 0
 	}
 	now := time.Now()
 	if l.freeAt.Before(now) {
 		l.freeAt = now
 	}
-	l.freeAt = l.freeAt.Add(time.Duration(float64(size) / l.delays.MBps * float64(time.Microsecond)))
-	return l.freeAt.Sub(now) + l.delays.Read
+	l.freeAt = l.freeAt.Add(atSpeed(size, l.delays.MBps))
+	return l.freeAt.Sub(now)
+}
+
+// atSpeed is the time that size bytes take at a speed in millions of bytes a second, where zero is no limit.
+func atSpeed(size int64, mbps float64) time.Duration {
+	if mbps <= 0 {
+		return 0
+	}
+	return time.Duration(float64(size) / mbps * float64(time.Microsecond))
 }

@@ -17,10 +17,12 @@ type file struct {
 	fs      *FS
 	path    string
 	process string
+	stream  *stream // nil unless the mount streams
 }
 
 var (
 	_ fs.FileReader          = (*file)(nil)
+	_ fs.FileReleaser        = (*file)(nil)
 	_ fs.FilePassthroughFder = (*file)(nil)
 )
 
@@ -33,7 +35,11 @@ func (f *FS) open(ctx context.Context, path string) *file {
 		c.OpensBy[process]++
 	})
 	time.Sleep(f.link.current().Open)
-	return &file{fs: f, path: path, process: process}
+	opened := &file{fs: f, path: path, process: process}
+	if f.streaming != nil {
+		opened.stream = &stream{Streaming: *f.streaming}
+	}
+	return opened
 }
 
 func (f *file) cacheFlags() uint32 {
@@ -64,12 +70,32 @@ func (f *file) Read(ctx context.Context, buf []byte, offset int64) (fuse.ReadRes
 	if !status.Ok() {
 		return nil, syscall.Errno(status)
 	}
-	time.Sleep(f.fs.link.transfer(len(data)))
-	f.fs.ledger.count(f.path, func(c *Counts) {
-		c.Bytes += int64(len(data))
-		c.BytesBy[f.process] += int64(len(data))
-	})
+	size := int64(len(data))
+	if f.stream == nil {
+		time.Sleep(f.fs.link.current().Read + f.fs.link.transfer(size))
+	} else {
+		var attributes fuse.AttrOut
+		if errno := f.Getattr(ctx, &attributes); errno != 0 {
+			return nil, errno
+		}
+		f.readStream(offset, size, int64(attributes.Size))
+	}
+	f.countBytes(size)
 	return fuse.ReadResultData(data), 0
+}
+
+func (f *file) Release(ctx context.Context) syscall.Errno {
+	if f.stream != nil {
+		f.closeStream()
+	}
+	return f.LoopbackFile.Release(ctx)
+}
+
+func (f *file) countBytes(size int64) {
+	f.fs.ledger.count(f.path, func(c *Counts) {
+		c.Bytes += size
+		c.BytesBy[f.process] += size
+	})
 }
 
 // callerName is the name of the process behind a request. FUSE gives a thread, which may have a name of its own.

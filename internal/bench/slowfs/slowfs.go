@@ -29,6 +29,8 @@ type Options struct {
 	Delays Delays
 	// Forget drops a file's cached pages at each open, as object store mounts do.
 	Forget bool
+	// Streaming, if set, gives each handle a stream. Otherwise every read is a request of its own.
+	Streaming *Streaming
 	// TTL is how long the kernel may remember names and attributes.
 	TTL time.Duration
 	// AllowOther lets other users in, subject to the files' modes.
@@ -39,6 +41,7 @@ type Options struct {
 type FS struct {
 	mountpoint string
 	forget     bool
+	streaming  *Streaming
 	server     *fuse.Server
 	link       link
 	faults     faults
@@ -60,7 +63,7 @@ func Mount(source, mountpoint string, options Options) (*FS, error) {
 		return nil, fmt.Errorf("source %s: %w", source, err)
 	}
 
-	f := &FS{mountpoint: mountpoint, forget: options.Forget}
+	f := &FS{mountpoint: mountpoint, forget: options.Forget, streaming: options.Streaming}
 	f.SetDelays(options.Delays)
 	f.SetFault(Fault{})
 	f.Reset()
@@ -78,7 +81,9 @@ func Mount(source, mountpoint string, options Options) (*FS, error) {
 			AllowOther:        options.AllowOther,
 			DirectMountStrict: os.Geteuid() == 0,
 			MaxBackground:     maxBackground,
-			DisableXAttrs:     true,
+			// Otherwise the kernel sends its readahead side by side, and one reader's requests arrive in any order.
+			SyncRead:      options.Streaming != nil,
+			DisableXAttrs: true,
 			// Otherwise listing a folder would look up all of its files, and leave none of them cold.
 			DisableReadDirPlus: true,
 		},

@@ -12,6 +12,9 @@ type Counts struct {
 	Opens   int64 `json:"opens"`
 	Reads   int64 `json:"reads"`
 	Bytes   int64 `json:"bytes"`
+	// Streams are the requests of a mount that streams. AbandonedBytes, a part of Bytes, were sent and never read.
+	Streams        int64 `json:"streams"`
+	AbandonedBytes int64 `json:"abandoned_bytes"`
 	// OpensBy and BytesBy are keyed by the name of the process that opened the file.
 	OpensBy map[string]int64 `json:"opens_by"`
 	BytesBy map[string]int64 `json:"bytes_by"`
