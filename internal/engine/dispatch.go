@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/samples"
 	"gofetch/internal/predict"
 	"gofetch/internal/protocol"
 	"gofetch/internal/source"
@@ -36,7 +37,7 @@ func (e *Engine) windowLimit() int64 {
 	room := e.board.MemoryBudget.Load()
 	if store := e.cache.current(); store != nil && e.mounts.anyRemote.Load() {
 		// With no memory to spare, copies can still wait on disk.
-		room = min(max(room, 256<<20), e.decoded.leftForCopies(store.Usage().Budget))
+		room = min(max(room, 256<<20), e.decoded.LeftForCopies(store.Usage().Budget))
 	}
 	return e.pace.Window(room)
 }
@@ -205,8 +206,16 @@ func (e *Engine) finish(f *file, p *plan, o *order, r *outcome) {
 		e.interval.Bytes += r.bytes
 		e.interval.Latency += time.Duration(protocol.Now() - o.task.began)
 	}
-	e.measures.fetched(o, r)
-	e.decoded.fetched(f, o, r)
+	var began int64
+	if r.bytes > 0 {
+		began = o.task.began
+	}
+	e.measures.Fetched(began, r.bytes)
+	if r.verdict.State == protocol.Copy {
+		e.decoded.Fetched(samples.Copy{
+			Path: f.path, Root: o.root, Serial: r.verdict.Serial, Size: r.seen.Stat.Size, SourceBytes: r.bytes, Began: began, Planned: o.planned,
+		})
+	}
 	if f.length == 0 {
 		e.record(f, p, r)
 	}

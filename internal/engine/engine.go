@@ -3,7 +3,7 @@
 //
 // Read plans.go for what the job will read, files.go for the state of each file, dispatch.go for
 // what is started when, and fetch.go and renew.go for the work itself. Where no plan covers a read, tracer.go
-// hands it to learner.go, and guesses.go fetches what the predictors expect.
+// hands it to predict.Runner, and guesses.go fetches what the predictors expect.
 package engine
 
 import (
@@ -14,11 +14,16 @@ import (
 	"time"
 
 	"gofetch/internal/cache/pagecache"
+	"gofetch/internal/cache/samples"
 	"gofetch/internal/config"
+	"gofetch/internal/diagnose/measure"
 	"gofetch/internal/host"
+	"gofetch/internal/predict"
 	"gofetch/internal/protocol"
+	"gofetch/internal/readahead"
 	"gofetch/internal/schedule"
 	"gofetch/internal/source"
+	"gofetch/internal/trace"
 )
 
 const (
@@ -44,12 +49,12 @@ type Engine struct {
 	objects  *objects
 	cache    *cache
 	memory   pagecache.Ledger
-	held     heldFiles
+	held     *readahead.Reader
 	large    largeFetches
 	gauge    *host.Gauge
-	decoded  *decoded
-	measures *measures
-	learner  *learner
+	decoded  *samples.Keeper
+	measures *measure.Meter
+	learner  *predict.Runner
 	idle     chan func() // goroutines that have ended a fetch wait here for the next
 
 	heardAt      atomic.Int64 // when the latest event came
@@ -74,7 +79,7 @@ type Engine struct {
 	resolvedAt  int64
 	renewals    renewals
 	rest        rest
-	tracer      *tracer
+	tracer      *trace.Recorder
 	watched     watched
 	guesses     guesses
 }
@@ -98,9 +103,8 @@ func newEngine(ctx context.Context, board *protocol.Board, settings config.Setti
 	board.Sweep.Store(protocol.SweepWanted)
 	board.NoCopies.Store(1)
 	e.cache, e.objects = newCache(e), newObjects(e)
-	e.decoded, e.measures = newDecoded(e), newMeasures(e)
-	e.decoded.peers = e.objects.samples()
-	e.tracer, e.learner, e.guesses = newTracer(e), newLearner(e), newGuesses(e)
+	e.newParts()
+	e.guesses = newGuesses(e)
 	e.measureMemory()
 	board.Guesses.Ready.Store(1)
 	return e
@@ -109,17 +113,22 @@ func newEngine(ctx context.Context, board *protocol.Board, settings config.Setti
 func (e *Engine) serve() {
 	ctx := e.ctx
 	var tending sync.WaitGroup
-	handled := make(chan struct{})
-	tending.Go(func() { e.tendTraces(handled) })
-	tending.Go(func() { e.tendLearner(handled) })
+	finishing, finish := context.WithCancel(context.WithoutCancel(ctx)) // ends after the last event
+	tending.Go(func() { e.tracer.Run(finishing) })
+	tending.Go(func() { e.learner.Run(finishing) })
+	tending.Go(func() { e.held.Run(ctx) })
 	tending.Go(func() { e.cache.tend(ctx) })
 	tending.Go(func() { e.objects.tend(ctx) })
-	tending.Go(func() { e.decoded.tend(ctx, handled) })
-	tending.Go(func() { e.measures.tend(ctx) })
+	tending.Go(func() {
+		defer close(e.cache.released)
+		e.cache.await(ctx)
+		e.decoded.Run(finishing)
+	})
+	tending.Go(func() { e.measures.Run(ctx) })
 	go e.watchMemory()
 	defer context.AfterFunc(ctx, e.board.Rouse)()
 	e.loop()
-	close(handled)
+	finish()
 	tending.Wait()
 }
 
@@ -142,7 +151,7 @@ func (e *Engine) loop() {
 		}
 		e.dispatch()
 		pause := tickEvery
-		if e.planned+e.guesses.Len() > 0 || len(events) > 64 || protocol.Now()-e.learner.offered < int64(time.Second) {
+		if e.planned+e.guesses.Len() > 0 || len(events) > 64 || e.learner.Busy() {
 			pause = pollEvery
 		}
 		e.mu.Unlock()
@@ -166,7 +175,7 @@ func (e *Engine) handle(event *protocol.Event) {
 	case protocol.Read:
 		e.sawRead(event)
 	case protocol.Epoch:
-		e.tracer.epochs[event.Rank] = int32(event.A)
+		e.tracer.Epoch(event)
 	case protocol.Progress:
 		if p := e.planWithID(event.A); p != nil {
 			e.received(p, event.B)
@@ -178,7 +187,7 @@ func (e *Engine) handle(event *protocol.Event) {
 	case protocol.Note:
 		e.board.Note(event.Text)
 	case protocol.Decoded:
-		e.decoded.handle(event)
+		e.decoded.Handle(event)
 	}
 }
 
@@ -192,6 +201,7 @@ func (e *Engine) tick(now int64, elapsed time.Duration) {
 	e.counters.Depth.Store(int64(e.pace.Depth()))
 	e.counters.Distance.Store(int64(e.pace.Distance()))
 
+	e.measures.Queue(e.planned, e.window)
 	e.releaseWaiters(now)
 	e.endLingering(now)
 	for _, p := range e.plans {
@@ -220,7 +230,7 @@ func (e *Engine) accept(listener *net.UnixListener) {
 			continue
 		}
 		if protocol.SameUser(conn) && conn.SetReadDeadline(time.Now().Add(2*time.Second)) == nil {
-			if message, err := protocol.ReadMessage(conn); err == nil && !e.measures.onlyCounts(&message) {
+			if message, err := protocol.ReadMessage(conn); err == nil && !e.onlyCounts(&message) {
 				e.take(message)
 			}
 		}
@@ -231,7 +241,6 @@ func (e *Engine) accept(listener *net.UnixListener) {
 func (e *Engine) watchMemory() {
 	for ticks := time.Tick(2 * tickEvery); e.ctx.Err() == nil; <-ticks {
 		e.measureMemory()
-		e.tendHeld()
 	}
 }
 
@@ -241,5 +250,5 @@ func (e *Engine) measureMemory() {
 		budget = min(budget, int64(e.settings.MemorySize))
 	}
 	e.board.MemoryBudget.Store(budget)
-	e.memory.SetBudget(budget - e.held.bytes.Load() - e.decoded.memory())
+	e.memory.SetBudget(budget - e.held.Bytes() - e.decoded.Memory())
 }

@@ -286,7 +286,7 @@ func (e *Engine) opened(event *protocol.Event) (planned bool) {
 	}
 	e.settle(f)
 	if event.A&protocol.FromCopy == 0 && f.verdict.Stat.Size >= heldSize && f.verdict.Stat.Size <= e.worthFetching(f) && (stalled || f.verdict.Stat.Size > e.windowLimit()) {
-		go e.hold(f.path, &reader{int(event.PID), int(event.B)})
+		e.held.Hold(f.path, int(event.PID), int(event.B))
 	}
 	return nearest != nil
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"gofetch/internal/cache/disk"
+	"gofetch/internal/cache/samples"
 	"gofetch/internal/source"
 	"gofetch/internal/source/s3"
 	"gofetch/internal/source/shared"
@@ -44,7 +45,7 @@ func (o *objects) find(ctx context.Context, f *source.File) (source.Object, erro
 }
 
 // samples returns where machines exchange decoded samples, or nil if they do not.
-func (o *objects) samples() sampleStore {
+func (o *objects) samples() samples.Peers {
 	if o.shared == nil || !o.engine.settings.Sharing.Decoded {
 		return nil
 	}

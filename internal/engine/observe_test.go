@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"gofetch/internal/config"
 	"gofetch/internal/protocol"
@@ -32,4 +33,18 @@ func TestAnObserverTakesForRemoteWhatARunWouldCopy(t *testing.T) {
 	if r, _ := e.observe(t.Context(), &file{path: path}); r.family != protocol.Pending {
 		t.Errorf("the family's state is %v", r.family)
 	}
+}
+
+func newBoard(t *testing.T) *protocol.Board {
+	file, err := os.Create(filepath.Join(t.TempDir(), "board"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	board, err := protocol.Create(file, time.Minute)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(board.Close)
+	return board
 }

@@ -55,7 +55,7 @@ func (e *Engine) take(m protocol.Message) {
 	m.Entries = slices.DeleteFunc(m.Entries, func(entry protocol.Entry) bool { return e.ignored(entry.Path) })
 	if m.Kind == protocol.Held {
 		for _, entry := range m.Entries {
-			go e.hold(entry.Path, nil)
+			e.held.Hold(entry.Path, 0, 0)
 		}
 		return
 	}

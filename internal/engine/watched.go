@@ -58,7 +58,7 @@ func (e *Engine) worthFetching(f *file) int64 {
 // watch takes an open of a file that nothing has named as data.
 func (e *Engine) watch(name string) {
 	w := &e.watched
-	if e.board.Guesses.Watched.Add(1); !e.learner.on {
+	if e.board.Guesses.Watched.Add(1); !e.learner.On() {
 		return
 	}
 	if w.families == nil || len(w.families) >= familyLimit {

@@ -66,7 +66,7 @@ func newExperience() *experience { return &experience{table: newSuccessors()} }
 
 // learn takes in an item, and adds it to the past.
 func (e *experience) learn(p *past, id ID) {
-	e.table.learn(context(p[:]), id)
+	e.table.learn(prefix(p[:]), id)
 	for int(id) >= len(e.preludes) {
 		e.preludes = append(e.preludes, signature{})
 	}
@@ -86,7 +86,7 @@ func (e *experience) shortlist(p *past, list *Shortlist) {
 	*list = Shortlist{}
 	var room [fanRows * rowWidth]successor
 	for i, order := range orders {
-		found, total := e.table.after(context(p[:]), order, room[:0])
+		found, total := e.table.after(prefix(p[:]), order, room[:0])
 		for _, next := range found {
 			at := list.Index(next.id)
 			if at == Candidates {

@@ -241,12 +241,12 @@ func TestEachGuessIsMadeOnceAndSettledOnceWithinTopK(t *testing.T) {
 }
 
 func TestMemoryIsBounded(t *testing.T) {
-	table, c := newSuccessors(), context{}
+	table, c := newSuccessors(), prefix{}
 	for id := range ID(rowLimit / 2) {
 		table.learn(c, id+1)
 		c = c.then(id + 1)
 	}
-	m := markov{table: table, imagined: context{rowLimit/2 - 1, rowLimit/2 - 2}}
+	m := markov{table: table, imagined: prefix{rowLimit/2 - 1, rowLimit/2 - 2}}
 	if id, _ := m.next(); len(table.rows) != rowLimit || id != rowLimit/2 {
 		t.Errorf("%d rows, and the latest transition gives %d", len(table.rows), id)
 	}

@@ -13,7 +13,7 @@ type follower interface {
 // markov expects what has most often followed the longest context that it has seen before.
 type markov struct {
 	table          *successors
-	real, imagined context
+	real, imagined prefix
 }
 
 func (m *markov) read(s *step) {

@@ -1,9 +1,9 @@
 package predict
 
-// context is a stream's latest items, the last first, and 0 before its start.
-type context [4]ID
+// prefix is a stream's latest items, the last first, and 0 before its start.
+type prefix [4]ID
 
-func (c context) then(id ID) context { return context{id, c[0], c[1], c[2]} }
+func (c prefix) then(id ID) prefix { return prefix{id, c[0], c[1], c[2]} }
 
 // orders are the lengths of context that are counted, the longest first.
 var orders = [...]int{4, 2, 1}
@@ -34,7 +34,7 @@ type successors struct {
 
 func newSuccessors() *successors { return &successors{rows: make([]row, 1024)} }
 
-func tagOf(c context, order int, fan ID) uint32 {
+func tagOf(c prefix, order int, fan ID) uint32 {
 	const odd = 0x9e3779b97f4a7c15
 	hash := uint64(order)<<8 | uint64(fan)
 	for _, id := range c[:order] {
@@ -90,7 +90,7 @@ func (s *successors) place(tag uint32) *row {
 	return least
 }
 
-func (s *successors) learn(c context, next ID) {
+func (s *successors) learn(c prefix, next ID) {
 	for _, order := range orders {
 		if c[order-1] == 0 {
 			continue
@@ -136,7 +136,7 @@ type successor struct {
 }
 
 // after appends what has followed the last `order` items of a context, and returns their total count too.
-func (s *successors) after(c context, order int, found []successor) (_ []successor, total int) {
+func (s *successors) after(c prefix, order int, found []successor) (_ []successor, total int) {
 	rows := ID(1)
 	if c[order-1] == 0 {
 		return found, 0

@@ -1,11 +1,6 @@
-package engine
+package predict
 
-import (
-	"sync"
-
-	"gofetch/internal/predict"
-	"gofetch/internal/source"
-)
+import "sync"
 
 const (
 	listedLimit    = 1 << 21 // entries in all listings
@@ -14,18 +9,14 @@ const (
 
 // listings fetches folders' entries in the background, for the predictor that follows directory order.
 type listings struct {
-	engine   *Engine
+	list     func(folder string) []string
 	mu       sync.Mutex
-	byFolder map[string]*predict.Listing // nil while one is being read
+	byFolder map[string]*Listing // nil while one is being read
 	entries  int
 	reading  int
 }
 
-func newListings(e *Engine) *listings {
-	return &listings{engine: e, byFolder: map[string]*predict.Listing{}}
-}
-
-func (l *listings) get(folder string) *predict.Listing {
+func (l *listings) get(folder string) *Listing {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	listing, asked := l.byFolder[folder]
@@ -38,12 +29,7 @@ func (l *listings) get(folder string) *predict.Listing {
 }
 
 func (l *listings) read(folder string) {
-	var names []string
-	_ = l.engine.limits.Request(l.engine.ctx, func() error { // a folder that cannot be read has no order to follow
-		names = source.List(folder)
-		return nil
-	})
-	listing := predict.NewListing(names)
+	listing := NewListing(l.list(folder))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.entries += listing.Len() + 16; l.entries > listedLimit {

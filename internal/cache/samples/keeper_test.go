@@ -1,4 +1,4 @@
-package engine
+package samples
 
 import (
 	"context"
@@ -10,7 +10,6 @@ import (
 
 	"gofetch/internal/cache/disk"
 	"gofetch/internal/cache/sample"
-	"gofetch/internal/config"
 	"gofetch/internal/protocol"
 )
 
@@ -40,19 +39,17 @@ func newBoard(t *testing.T) *protocol.Board {
 }
 
 // keeperWith returns the samples' keeper of a machine of its own, with credit.
-func keeperWith(t *testing.T, peers sampleStore) *decoded {
+func keeperWith(t *testing.T, peers Peers) *Keeper {
 	board := newBoard(t)
 	store, err := disk.Open(t.TempDir(), disk.Options{Budget: 1 << 20})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(store.Close)
-	e := &Engine{settings: config.Defaults(), board: board, counters: &board.Counters}
-	e.cache = newCache(e)
-	d := newDecoded(e)
-	d.peers, d.store, d.split.shares[sample.Decoded] = peers, store, 1<<20
-	d.grant(sample.Decoded)
-	return d
+	k := New(board, Options{DecodedSize: -1, Peers: peers, DatasetName: func(string) string { return disk.Unplanned }, Note: func(s string) { t.Error(s) }})
+	k.store, k.split.shares[sample.Decoded] = store, 1<<20
+	k.grant(sample.Decoded)
+	return k
 }
 
 func TestOnlyAWholeDecodedSampleOfTheSameFileComesFromAnotherMachine(t *testing.T) {
@@ -65,9 +62,9 @@ func TestOnlyAWholeDecodedSampleOfTheSameFileComesFromAnotherMachine(t *testing.
 	if err := first.store.WriteDraft(key, sample.Make(header, []byte("pixels"))); err != nil {
 		t.Fatal(err)
 	}
-	first.handle(&protocol.Event{A: int64(key.Low), B: int64(key.High), Text: protocol.WroteDecoded})
-	first.settle()
-	(<-first.errands)(t.Context())
+	first.Handle(&protocol.Event{A: int64(key.Low), B: int64(key.High), Text: protocol.WroteDecoded})
+	first.applyEvents()
+	(<-first.tasks)(t.Context())
 	whole := peers[header.Content]
 	for name, entry := range map[string][]byte{
 		"whole": whole, "cut": whole[:len(whole)-1], "absent": nil,
@@ -76,7 +73,7 @@ func TestOnlyAWholeDecodedSampleOfTheSameFileComesFromAnotherMachine(t *testing.
 	} {
 		second := keeperWith(t, mapOfSamples{header.Content: entry})
 		second.bring(t.Context(), second.store, encoded)
-		second.settle()
+		second.applyEvents()
 		if _, _, err := second.store.ReadSample(key); (err == nil) != (name == "whole") {
 			t.Errorf("%s: reading it gave %v", name, err)
 		}
