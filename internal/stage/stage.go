@@ -73,6 +73,9 @@ func toDisk(ctx context.Context, store *disk.Store, limits *source.Limits, objec
 	var result Copy
 	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		lease, writer, err := store.Acquire(request)
+		if p.Progress != nil && !result.Waited && (writer != nil || errors.Is(err, disk.ErrBusy)) {
+			p.Progress(0)
+		}
 		if err = onDisk(err); writer != nil {
 			if result.Relayed, err = fill(ctx, writer, limits, object, p.Progress); err != nil {
 				writer.Abandon()

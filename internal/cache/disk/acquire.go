@@ -173,9 +173,11 @@ type Found struct {
 	Present bool
 	// Pinned is the charge of a pinned copy, also of another version, whose room a new copy would take over.
 	Pinned int64
+	// Lease holds the copy if it is present.
+	Lease Lease
 }
 
-// Find leases the copy of a file until the Store is closed, and neither claims nor evicts.
+// Find leases the copy of a file if there is one, and neither claims nor evicts.
 // Unlike Acquire it looks at the copy, since no job is about to open it and report damage.
 func (s *Store) Find(r Request) (Found, error) {
 	var found entry
@@ -197,7 +199,7 @@ func (s *Store) Find(r Request) (Found, error) {
 	lease := Lease{r.Key, found.serial}
 	var facts unix.Stat_t
 	if unix.Lstat(s.Path(found.serial), &facts) == nil && isCopy(&facts) && facts.Size == r.Size && (found.state == ready || s.verify(found)) {
-		return Found{true, result.Pinned}, nil
+		return Found{true, result.Pinned, lease}, nil
 	}
 	s.Release(lease)
 	return Found{}, s.Discard(lease)
