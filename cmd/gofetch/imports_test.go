@@ -20,7 +20,7 @@ var layers = []string{
 	"bench embedding/idtrace embedding/nextrow source/shared",
 	"fetch",
 	"diagnose/report embedding/sim embedding/table embedding/trainset engine warm",
-	"cli",
+	"cli protocol/gen",
 }
 
 // pure packages decide, and leave all I/O to their callers.

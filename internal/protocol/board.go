@@ -15,77 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// BoardVariable names the board in a job's environment.
-const BoardVariable = "GOFETCH_BOARD"
-
-const (
-	magic     = 0x3230647261426647
-	slotCount = 1 << 16
-	ways      = 8
-	markWords = 1 << 18
-	cellCount = 1 << 15
-	cellText  = 56
-	bellCount = 1024
-	noteCount = 8
-	noteSize  = 512
-	boardSize = int(unsafe.Sizeof(Board{}))
-)
-
-// Sweep tells the hooks whether to name more of a dataset whose order cannot be known.
-const (
-	SweepWanted = iota
-	SweepBusy
-	SweepFull
-)
-
-// Board is the mapping that job, engine and supervisor share. It mirrors preload/base/board.h.
-type Board struct {
-	magic        uint64
-	token        Key
-	revalidate   int64
-	Heartbeat    atomic.Int64
-	_            int64 // the job's: until when it will not wait
-	MemoryBudget atomic.Int64
-	Generation   atomic.Uint32
-	Incarnation  atomic.Uint32
-	Resting      atomic.Uint32
-	Sweep        atomic.Uint32
-	published    atomic.Uint32
-	doorbell     atomic.Uint32
-	head, tail   atomic.Uint64
-	Counters     Counters
-	_            [32*8 - unsafe.Sizeof(Counters{})]byte
-	Decoded      DecodedCounters // from counter 32
-	_            [32*8 - unsafe.Sizeof(DecodedCounters{})]byte
-	Shared       SharedCounters // from counter 64
-	_            [16*8 - unsafe.Sizeof(SharedCounters{})]byte
-	Guesses      GuessCounters // from counter 80
-	_            [16*8 - unsafe.Sizeof(GuessCounters{})]byte
-	Measures     MeasureCounters // from counter 96
-	_            [160*8 - unsafe.Sizeof(MeasureCounters{})]byte
-	bells        [bellCount]atomic.Uint32
-	socket       [112]byte
-	copies       [1024]byte
-	// NoCopies says that the cache was empty, so that an open of an unknown file need not ask.
-	NoCopies atomic.Uint32
-	// Replans rises when the engine wants the job to send its plans again.
-	Replans atomic.Uint32
-
-	// The job does not look at the rest of the header.
-	EnginePID  atomic.Int32
-	JobPID     atomic.Int32
-	Interrupts atomic.Uint32 // signals that reached the engine, and so the whole group
-	notesUsed  atomic.Uint32
-	started    int64
-	cacheDir   [1024]byte
-	command    [1024]byte
-	notes      [noteCount][noteSize]byte
-	_          [2832]byte
-
-	slots [slotCount]slot
-	marks [markWords]atomic.Uint64
-	ring  [cellCount]cell
-}
+const boardSize = int(unsafe.Sizeof(Board{}))
 
 var clockZero, clockBase = time.Now(), func() int64 {
 	var t unix.Timespec
@@ -110,7 +40,7 @@ func Create(file *os.File, revalidate time.Duration) (*Board, error) {
 	b.revalidate, b.started = int64(revalidate), time.Now().UnixNano()
 	b.Incarnation.Store(1)
 	b.Heartbeat.Store(Now())
-	b.magic = magic
+	b.magic = boardMagic
 	return b, nil
 }
 
@@ -123,18 +53,18 @@ func Reserve(file *os.File) error {
 // Open maps an existing board.
 func Open(file *os.File) (*Board, error) {
 	errOther := errors.New("it is not a board of this version of GoFetch")
-	var facts unix.Stat_t
-	if err := unix.Fstat(int(file.Fd()), &facts); err != nil {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
 		return nil, err
 	}
-	if facts.Size != int64(boardSize) {
+	if stat.Size != int64(boardSize) {
 		return nil, errOther
 	}
-	if int(facts.Uid) != os.Geteuid() {
+	if int(stat.Uid) != os.Geteuid() {
 		return nil, errors.New("it belongs to another user")
 	}
 	b, err := mapBoard(file)
-	if err == nil && b.magic != magic {
+	if err == nil && b.magic != boardMagic {
 		b.Close()
 		return nil, errOther
 	}
@@ -176,14 +106,14 @@ func (b *Board) SetCommand(command string) { setText(b.command[:], command) }
 
 // Note keeps a sentence for the summary, once. Only one goroutine may call it at a time.
 func (b *Board) Note(sentence string) {
-	sentence = sentence[:min(len(sentence), noteSize-1)]
+	sentence = sentence[:min(len(sentence), len(b.notes[0])-1)]
 	used := b.notesUsed.Load()
-	for i := range min(used, noteCount) {
+	for i := range min(int(used), len(b.notes)) {
 		if text(b.notes[i][:]) == sentence {
 			return
 		}
 	}
-	if used < noteCount {
+	if int(used) < len(b.notes) {
 		setText(b.notes[used][:], sentence)
 		b.notesUsed.Store(used + 1)
 	}

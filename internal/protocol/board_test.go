@@ -3,9 +3,7 @@ package protocol
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -31,46 +29,32 @@ func newBoard(t testing.TB) *Board {
 	return b
 }
 
-func TestLayoutMatchesTheInterposers(t *testing.T) {
-	compiler, err := exec.LookPath("cc")
-	if err != nil {
-		t.Skip("no C compiler")
-	}
-	var b *Board
-	var s slot
-	facts := unsafe.Offsetof(s.facts)
-	want := map[string]uintptr{
-		"sizeof(struct board)": unsafe.Sizeof(*b), "sizeof(struct slot)": unsafe.Sizeof(s), "sizeof(struct event)": eventHeader,
-		"BOARD_MAGIC": magic, "NAME_LIMIT": textLimit, "WAYS": ways, "IGNORE": uintptr(Ignore), "LATE": uintptr(Late),
-		"NOTE": uintptr(Note), "MISSED": Missed, "8 * DROPPED": unsafe.Offsetof(b.Counters.Dropped),
-	}
-	for name, offset := range map[string]uintptr{
-		"token": unsafe.Offsetof(b.token), "revalidate": unsafe.Offsetof(b.revalidate), "heartbeat": unsafe.Offsetof(b.Heartbeat),
-		"memory_budget": unsafe.Offsetof(b.MemoryBudget), "generation": unsafe.Offsetof(b.Generation),
-		"incarnation": unsafe.Offsetof(b.Incarnation), "resting": unsafe.Offsetof(b.Resting), "sweep": unsafe.Offsetof(b.Sweep),
-		"published": unsafe.Offsetof(b.published), "doorbell": unsafe.Offsetof(b.doorbell), "head": unsafe.Offsetof(b.head),
-		"tail": unsafe.Offsetof(b.tail), "counters": unsafe.Offsetof(b.Counters), "bells": unsafe.Offsetof(b.bells),
-		"socket": unsafe.Offsetof(b.socket), "copies": unsafe.Offsetof(b.copies), "engine_only": unsafe.Offsetof(b.EnginePID),
-		"slots": unsafe.Offsetof(b.slots), "marks": unsafe.Offsetof(b.marks), "ring": unsafe.Offsetof(b.ring),
+func TestWordsWithDifferentWritersShareNoCacheLine(t *testing.T) {
+	b := newBoard(t)
+	lines := map[uintptr]string{}
+	for name, word := range map[string]unsafe.Pointer{
+		"generation": unsafe.Pointer(&b.Generation), "heartbeat": unsafe.Pointer(&b.Heartbeat), "doorbell": unsafe.Pointer(&b.doorbell),
+		"head": unsafe.Pointer(&b.head), "tail": unsafe.Pointer(&b.tail), "hits": unsafe.Pointer(&b.Counters.Hits),
+		"batches": unsafe.Pointer(&b.Counters.LoopWait), "planned": unsafe.Pointer(&b.Counters.Planned),
+		"mode": unsafe.Pointer(&b.Guesses.Mode), "ready": unsafe.Pointer(&b.Guesses.Ready),
 	} {
-		want["offsetof(struct board, "+name+")"] = offset
+		line := (uintptr(word) - uintptr(unsafe.Pointer(b))) / 64
+		if other, taken := lines[line]; taken {
+			t.Errorf("%s and %s share a line", name, other)
+		}
+		lines[line] = name
 	}
-	for name, offset := range map[string]uintptr{
-		"state": unsafe.Offsetof(s.state), "generation": unsafe.Offsetof(s.generation), "key": unsafe.Offsetof(s.key),
-		"checked": unsafe.Offsetof(s.checked), "serial": unsafe.Offsetof(s.serial), "device": facts,
-		"size": facts + unsafe.Offsetof(s.facts.Size), "changed": facts + unsafe.Offsetof(s.facts.Changed),
-		"block_size": facts + unsafe.Offsetof(s.facts.BlockSize),
+}
+
+func TestWhatIsData(t *testing.T) {
+	for name, want := range map[string][2]bool{
+		"/data/a.jpg": {}, "/dev/shm/a.jpg": {}, "/data/etc/a.npy": {}, "/data.py/a": {},
+		"/data/a.py": {true, false}, "/dev/null": {true, false}, "/dev/shm/site-packages/a.txt": {true, false}, "/opt/libz.so.1": {true, false},
+		"/data/a.c": {false, true}, "/data/.git/index": {false, true}, "/usr/share/fonts/a.ttf": {false, true},
 	} {
-		want["offsetof(struct slot, "+name+")"] = offset
-	}
-	program := "#include \"board.h\"\n#include <stddef.h>\n"
-	for expression, value := range want {
-		program += fmt.Sprintf("_Static_assert(%s == %dULL, \"Go has %[2]d\");\n", expression, value)
-	}
-	check := exec.Command(compiler, "-fsyntax-only", "-I../../preload/base", "-xc", "-")
-	check.Stdin = strings.NewReader(program)
-	if output, err := check.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
+		if got := [2]bool{NotData(name), OfTheSystem(name)}; got != want {
+			t.Errorf("%s: NotData and OfTheSystem are %v, want %v", name, got, want)
+		}
 	}
 }
 
@@ -84,21 +68,21 @@ func reserve(b *Board, e Event) (first uint64) {
 	}{e.PID, e.Time, e.A, e.B, [4]int32{e.Thread, e.Rank, e.Worker}})
 	data = append(data, e.Text...)
 	for first = b.head.Load(); len(data) > 0; {
-		data = data[copy(b.ring[(b.head.Add(1)-1)%cellCount].text[:], data):]
+		data = data[copy(b.ring[(b.head.Add(1)-1)%cells].text[:], data):]
 	}
 	return first
 }
 
-func publish(b *Board, first uint64) { b.ring[first%cellCount].sequence.Store(first + 1) }
+func publish(b *Board, first uint64) { b.ring[first%cells].sequence.Store(first + 1) }
 
 func TestEventsComeOutAsTheyWentIn(t *testing.T) {
 	b := newBoard(t)
 	rapid.Check(t, func(t *rapid.T) {
-		start := rapid.Uint64Range(cellCount-100, cellCount+100).Draw(t, "start") + b.head.Load()/cellCount*cellCount + cellCount
+		start := rapid.Uint64Range(cells-100, cells+100).Draw(t, "start") + b.head.Load()/cells*cells + cells
 		b.head.Store(start)
 		b.tail.Store(start)
 		var want []Event
-		for i, length := range rapid.SliceOfN(rapid.IntRange(0, textLimit), 1, 20).Draw(t, "lengths") {
+		for i, length := range rapid.SliceOfN(rapid.IntRange(0, nameLimit), 1, 20).Draw(t, "lengths") {
 			want = append(want, Event{Kind: Opened, PID: int32(i), Thread: 7, Rank: -1, Worker: 3, Time: 5, A: -1, B: int64(length), Text: strings.Repeat("é", length)[:length]})
 			publish(b, reserve(b, want[i]))
 		}
@@ -179,10 +163,10 @@ func FuzzParseMessage(f *testing.F) {
 func FuzzRing(f *testing.F) {
 	b := newBoard(f)
 	f.Add([]byte{1, 0, 200, 0}, uint8(3))
-	f.Fuzz(func(t *testing.T, garbage []byte, cells uint8) {
-		for range cells {
+	f.Fuzz(func(t *testing.T, garbage []byte, count uint8) {
+		for range count {
 			at := b.head.Add(1) - 1
-			garbage = garbage[copy(b.ring[at%cellCount].text[:], garbage):]
+			garbage = garbage[copy(b.ring[at%cells].text[:], garbage):]
 			publish(b, at)
 		}
 		if b.Reader().Read(nil); b.tail.Load() != b.head.Load() {

@@ -1,30 +1,5 @@
 package protocol
 
-import "sync/atomic"
-
-// The bits of GuessCounters.Mode, which tell the job what to report.
-const (
-	Tracing = 1 << iota
-	Guessing
-	NoPlans
-)
-
-// GuessCounters count what the learned predictors and the trace have done.
-type GuessCounters struct {
-	// Mode is set before the job starts.
-	Mode atomic.Int64
-	// Ready is set once an engine will see its work through when it is told to stop.
-	Ready atomic.Int64
-	// Watched counts the opens of files that nothing had named as data.
-	Watched                 atomic.Int64
-	Markov, GRU             PredictorCounters
-	WastedBytes             atomic.Int64
-	Traced, TracesDiscarded atomic.Int64
-}
-
-// PredictorCounters count the files that were fetched on one predictor's word, once their fate is known.
-type PredictorCounters struct{ Right, Wrong atomic.Int64 }
-
 // GuessTotals are GuessCounters as reports give them.
 type GuessTotals struct {
 	Markov          PredictorTotals `json:"markov"`

@@ -2,13 +2,10 @@ package protocol
 
 import "math"
 
-// BucketsPerDoubling bounds a percentile's error to a quarter of its value.
-const BucketsPerDoubling = 3
-
 const firstBound = 1.0 / (1 << 14) // seconds
 
 // Histogram counts fetches by their time, from 61 µs to 64 s. The last bucket also holds all slower ones.
-type Histogram [20*BucketsPerDoubling + 1]int64
+type Histogram [latencyBuckets]int64
 
 // Bound is the longest time that a bucket holds, in seconds.
 func Bound(bucket int) float64 { return firstBound * math.Exp2(float64(bucket)/BucketsPerDoubling) }

@@ -7,24 +7,6 @@ import (
 	"time"
 )
 
-// MeasureCounters say where the time goes. Times are in nanoseconds.
-type MeasureCounters struct {
-	// python/gofetch/_measures.py writes these, and names them in this order.
-	Epochs, LoopClock, LoopWall, Step, Start, FirstWait, LoopCPU atomic.Int64
-	WorkerTime, SampleQueued, Handover                           atomic.Int64
-	PrefetchFactors, PersistentBatches                           atomic.Int64
-	PinnedBytes, PageableBytes                                   atomic.Int64
-
-	WarmHits, PlanRight, DistinctFiles    atomic.Int64
-	FetchTime, FetchBytes, FetchFloor     atomic.Int64
-	GPUReadings, GPUPercents, GPUMemory   atomic.Int64
-	Queued, WindowBytes                   atomic.Int64
-	MilliCores, MaxInflight, MaxBandwidth atomic.Int64
-	LinkRate, SourceRate, FileBytes       atomic.Int64
-	Observing                             atomic.Int64
-	latencies                             [len(Histogram{})]atomic.Int64
-}
-
 // Fetched counts a fetch that read so many bytes from the source. Only one goroutine may call it at a time.
 func (c *MeasureCounters) Fetched(took time.Duration, bytes int64) {
 	c.latencies[bucketOf(took.Seconds())].Add(1)

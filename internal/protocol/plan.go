@@ -7,21 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"unsafe"
 )
 
 // MessageLimit is the size in bytes past which a message is refused.
 const MessageLimit = 64 << 20
-
-// PlanKind says how a plan's entries are ordered and retired.
-type PlanKind string
-
-// The kinds, as in docs/job-engine.md.
-const (
-	Samples PlanKind = "samples"
-	Stream  PlanKind = "stream"
-	Sweep   PlanKind = "sweep"
-	Held    PlanKind = "held"
-)
 
 // Message is a piece of a plan.
 type Message struct {
@@ -43,7 +33,7 @@ type Entry struct {
 	Path           string
 }
 
-const entryHeader = 26
+var entrySize = binary.Size(planEntry{})
 
 // ReadMessage reads one message. It returns io.EOF if there is none.
 func ReadMessage(r io.Reader) (Message, error) {
@@ -71,28 +61,20 @@ func parseMessage(body []byte) (Message, error) {
 		return Message{}, fmt.Errorf("unknown kind of plan %q", m.Kind)
 	}
 	for len(rest) > 0 {
-		if len(rest) < entryHeader {
+		if len(rest) < entrySize {
 			return Message{}, errors.New("a plan entry ends early")
 		}
-		end := entryHeader + int(binary.LittleEndian.Uint16(rest[24:]))
+		var head planEntry // whose only padding is at its end
+		copy(unsafe.Slice((*byte)(unsafe.Pointer(&head)), entrySize), rest)
+		end := entrySize + int(head.PathLength)
 		if end > len(rest) {
 			return Message{}, errors.New("a plan entry's path ends early")
 		}
-		e := Entry{
-			Batch:  int64(binary.LittleEndian.Uint64(rest)),
-			Offset: int64(binary.LittleEndian.Uint64(rest[8:])),
-			Length: int64(binary.LittleEndian.Uint64(rest[16:])),
-			Path:   string(rest[entryHeader:end]),
-		}
+		e := Entry{Batch: head.Batch, Offset: head.Offset, Length: head.Length, Path: string(rest[entrySize:end])}
 		if e.Batch < 0 || e.Offset < 0 || e.Length < 0 || e.Offset+e.Length < 0 || !ValidPath(e.Path) {
 			return Message{}, fmt.Errorf("bad plan entry for %q", e.Path)
 		}
 		m.Entries, rest = append(m.Entries, e), rest[end:]
 	}
 	return m, nil
-}
-
-// ValidPath reports whether a path could be a file's name on the board.
-func ValidPath(path string) bool {
-	return len(path) > 1 && len(path) <= textLimit && path[0] == '/' && path[len(path)-1] != '/'
 }

@@ -1,7 +1,5 @@
 package protocol
 
-import "sync/atomic"
-
 // SharedState is how the shared store stands.
 type SharedState int64
 
@@ -14,18 +12,6 @@ const (
 )
 
 var sharedStates = [...]string{"off", "up", "full", "down"}
-
-// SharedCounters count chunks of files, and decoded samples, on their way to and from the shared store.
-type SharedCounters struct {
-	State             atomic.Int64
-	Hits, Misses      atomic.Int64
-	Waits             atomic.Int64
-	BytesRead         atomic.Int64
-	BytesWritten      atomic.Int64
-	Refused           atomic.Int64
-	Corrupt           atomic.Int64
-	Outages, Bypassed atomic.Int64
-}
 
 // SharedTotals are explained in docs/cluster.md.
 type SharedTotals struct {

@@ -4,44 +4,13 @@ import (
 	"encoding/binary"
 	"math"
 	"path"
-	"sync/atomic"
 	"time"
 	"unsafe"
 
 	"github.com/dchest/siphash"
 )
 
-// Key stands for a path or a family on the board.
-type Key struct{ Low, High uint64 }
-
-// State is what the job should do with a path.
-type State uint32
-
-// The states, as in docs/job-engine.md.
-const (
-	None State = iota
-	Pending
-	Copy
-	Source
-	Local
-	Data
-	Ignore
-	Uncached
-)
-
-// Flags qualify a verdict.
-type Flags uint32
-
-const (
-	// ThroughLink says that the path's last part is a symbolic link.
-	ThroughLink Flags = 1 << iota
-	// Warm says that the source's pages are in memory.
-	Warm
-	// Late says that the data came from the source while the job waited.
-	Late
-)
-
-// Stat are a file's stat, with times in nanoseconds.
+// Stat is a file's stat, with times in nanoseconds.
 type Stat struct {
 	Device, Inode                       uint64
 	Size, Blocks                        int64
@@ -61,17 +30,6 @@ type Slot struct {
 	Stat   Stat
 }
 
-type slot struct {
-	sequence   atomic.Uint32
-	state      State
-	flags      Flags
-	generation uint32
-	key        Key
-	checked    int64
-	serial     uint64
-	facts      Stat // its padding holds the trust
-}
-
 // KeyOf hashes a path as the interposer does.
 func (b *Board) KeyOf(name string) Key {
 	low, high := siphash.Hash128(b.token.Low, b.token.High, unsafe.Slice(unsafe.StringData(name), len(name)))
@@ -85,10 +43,10 @@ func (b *Board) FamilyOf(name string) Key {
 	return Key{one.Low ^ other.Low, one.High ^ other.High}
 }
 
-// Publish gives the job a verdict, in place of the key's earlier one or of its set's oldest.
+// Publish gives the job a slot, in place of the key's earlier one or of its set's oldest.
 // Only one goroutine may call it at a time.
 func (b *Board) Publish(key Key, v Slot) {
-	set := b.slots[key.Low%(slotCount/ways)*ways:][:ways]
+	set := b.slots[key.Low%(slots/ways)*ways:][:ways]
 	s := &set[0]
 	for i := range set {
 		if set[i].key == key {
@@ -103,14 +61,14 @@ func (b *Board) Publish(key Key, v Slot) {
 	s.sequence.Store(odd)
 	s.sequence.Load() // orders the store before the plain writes on every architecture
 	s.state, s.flags, s.generation, s.key = v.State, v.Flags, v.Generation, key
-	s.checked, s.serial, s.facts = v.Checked, v.Serial, v.Stat
-	*s.trust() = uint32(min(v.Trust.Milliseconds(), math.MaxUint32))
+	s.checked, s.serial, s.device, s.inode = v.Checked, v.Serial, v.Stat.Device, v.Stat.Inode
+	s.size, s.blocks = v.Stat.Size, v.Stat.Blocks
+	s.accessed, s.modified, s.changed = v.Stat.Accessed, v.Stat.Modified, v.Stat.Changed
+	s.mode, s.user, s.group, s.links, s.blockSize = v.Stat.Mode, v.Stat.User, v.Stat.Group, v.Stat.Links, v.Stat.BlockSize
+	s.trust = uint32(min(v.Trust.Milliseconds(), math.MaxUint32))
 	s.sequence.Store(odd + 1)
 	b.published.Store(1)
 }
-
-// trust is in milliseconds.
-func (s *slot) trust() *uint32 { return (*uint32)(unsafe.Add(unsafe.Pointer(s), unsafe.Sizeof(*s)-4)) }
 
 func (s *slot) worth() int64 {
 	if s.state == None {
@@ -119,23 +77,23 @@ func (s *slot) worth() int64 {
 	return s.checked
 }
 
-// Wake rouses the threads that wait for a verdict on the key.
+// Wake rouses the threads that wait for a slot on the key.
 func (b *Board) Wake(key Key) {
-	bell := &b.bells[key.High%bellCount]
+	bell := &b.bells[key.High%bells]
 	bell.Add(1)
 	futex(bell, futexWake, math.MaxInt32, nil)
 }
 
-// Fresh reports whether the verdict may answer a call made at the given time.
+// Fresh reports whether the slot may answer a call made at the given time.
 func (b *Board) Fresh(v *Slot, at int64) bool {
 	return v.State != None && v.Generation == b.Generation.Load() && at-v.Checked <= int64(v.Trust)
 }
 
 // Changed reports whether the job has written, renamed or deleted the file, by this path or another.
-func (b *Board) Changed(key Key, facts *Stat) bool {
+func (b *Board) Changed(key Key, stat *Stat) bool {
 	var identity [16]byte
-	binary.LittleEndian.PutUint64(identity[:], facts.Device)
-	binary.LittleEndian.PutUint64(identity[8:], facts.Inode)
+	binary.LittleEndian.PutUint64(identity[:], stat.Device)
+	binary.LittleEndian.PutUint64(identity[8:], stat.Inode)
 	return b.marked(key) || b.marked(b.KeyOf(string(identity[:])))
 }
 

@@ -1,31 +1,8 @@
 package protocol
 
 import (
-	"sync/atomic"
 	"time"
 )
-
-// Counters live on the board, so they outlast an engine. The job writes those up to Dropped,
-// and the engine adds to Misses the opens that came before their family was known to be data.
-type Counters struct {
-	Hits, Late, Misses     atomic.Int64 // opens of remote data
-	LocalHits, LocalMisses atomic.Int64 // opens of local data
-	CopyBytes              atomic.Int64
-	OpenWait, LoopWait     atomic.Int64
-	Batches                atomic.Int64
-	// What datasets have made, and the time and processor time that it took, summed over workers.
-	Samples, SampleTime, SampleCPU atomic.Int64
-	Workers                        atomic.Int64 // of the loader that began an epoch last
-	Dropped                        atomic.Int64
-
-	Planned, Unread            atomic.Int64
-	FetchedFiles, FetchedBytes atomic.Int64
-	ReusedFiles                atomic.Int64
-	WarmedBytes                atomic.Int64
-	Errors                     atomic.Int64
-	InFlight, Depth, Distance  atomic.Int64
-	CacheBytes, CacheBudget    atomic.Int64
-}
 
 // Totals are what has happened so far. docs/metrics.md explains each key.
 type Totals struct {
@@ -97,12 +74,12 @@ func (b *Board) Status() Status {
 	b.measure(&s.Totals)
 	s.Totals = s.Since(Totals{})
 	switch {
-	case Now()-b.Heartbeat.Load() > int64(time.Second):
+	case Now()-b.Heartbeat.Load() > heartbeatLimit:
 		s.State = "unresponsive"
 	case b.Resting.Load() != 0:
 		s.State = "resting"
 	}
-	for i := range min(b.notesUsed.Load(), noteCount) {
+	for i := range min(int(b.notesUsed.Load()), len(b.notes)) {
 		s.Notes = append(s.Notes, text(b.notes[i][:]))
 	}
 	return s

@@ -10,9 +10,6 @@
 #define QUIET_TIME (60 * SECOND)
 #define WAIT_SLICE (SECOND / 10)
 
-_Static_assert(sizeof(struct slot) == 128 && sizeof(struct cell) == 64, "the layout is shared with Go");
-_Static_assert(__builtin_offsetof(struct board, slots) == 16384, "the layout is shared with Go");
-
 struct board *board;
 int32_t own_rank = -1, own_worker = -1;
 
@@ -41,6 +38,7 @@ bool attach(const char *address) {
     if (found->magic == BOARD_MAGIC && (!token || found->token.low == token)) {
         find_rank();
         board = found;
+        ADD(board->attached, 1);
     } else {
         SYS(munmap, found, sizeof *found);
     }
@@ -49,7 +47,7 @@ bool attach(const char *address) {
 
 __attribute__((constructor)) static void attach_at_start(void) {
     int saved = errno;
-    attach(getenv("GOFETCH_BOARD"));
+    attach(getenv(BOARD_VARIABLE));
     errno = saved;
 }
 

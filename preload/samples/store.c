@@ -6,9 +6,6 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 
-// The first of internal/protocol's DecodedCounters.
-enum { LOOKING = 32, CREDIT, DRAFTS = CREDIT + 2, RESIDENT, REPEATING, COLD_BYTES = 51, COLD_TIME };
-enum { LOOK_NEVER = -1, LOOK_NOT, LOOK_ALWAYS, LOOK_EAGER };
 enum { MEASURES = 1, LOOKS = 2, STORES = 4 };
 
 #define SUMS 16

@@ -55,7 +55,7 @@ def enable(
     """
     if sys.platform != "linux":
         raise GoFetchError(f"GoFetch runs on Linux only, and this is {sys.platform}")
-    from ._runtime import native
+    from ._runtime import abi_gen, native
 
     if not native.attach():
         if daemon is not None:
@@ -80,7 +80,7 @@ def enable(
         # Workers that are spawned rather than forked attach by these.
         boot = os.path.join(os.path.dirname(native.LIBRARY), "_boot")
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [boot, os.environ.get("PYTHONPATH")]))
-        os.environ[native.BOARD_VARIABLE] = address
+        os.environ[abi_gen.BOARD_VARIABLE] = address
     native.intercept()
     startup.install()
 

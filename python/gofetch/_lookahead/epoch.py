@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._runtime import native
+from .._runtime import abi_gen, native
 from .._scout import iterable, map_style
 from .process import Outcome, Scout
 
@@ -156,7 +156,7 @@ class Epoch:
                 history.swept = last.shared.planned
             elif outcome != Outcome.SPOILED:
                 return
-        if native.sweep_state() == native.SWEEP_WANTED and history.may_send():
+        if native.sweep_state() == abi_gen.SWEEP_WANTED and history.may_send():
             plan = native.Plan(history.name + ":sweep", "sweep", _new_plan_id())
             history.send(
                 functools.partial(map_style.plan_sweep, self._loader(describe), plan, _HORIZON), 1, history.swept

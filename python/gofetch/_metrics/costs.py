@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from .._runtime import counters, native
+from .._runtime import abi_gen, native
 from .._sample_cache import store
 
 _LOADER_LIMIT = 64
@@ -20,20 +20,20 @@ def epoch_begins(loader: Any) -> None:
     if sys.modules["torch.utils.data"].get_worker_info() is not None:
         return
     if not _epochs:
-        store.set_counter(counters.REPEATING, 0)  # under a daemon, an earlier job may have set it
+        store.set_counter(abi_gen.REPEATING, 0)  # under a daemon, an earlier job may have set it
         rank = os.environ.get("LOCAL_RANK", "")
-        loops = max(int(rank) + 1, native.counter(counters.LOOPS)) if rank.isdecimal() else 1
-        store.set_counter(counters.LOOPS, loops)
+        loops = max(int(rank) + 1, native.counter(abi_gen.LOOPS)) if rank.isdecimal() else 1
+        store.set_counter(abi_gen.LOOPS, loops)
     length = 0
     if not isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset):  # whose length may be costly
         with contextlib.suppress(Exception):
             length = len(loader.dataset)
     name = type(loader.dataset), length
     if name in _epochs:
-        store.set_counter(counters.REPEATING, 1)
+        store.set_counter(abi_gen.REPEATING, 1)
     elif len(_epochs) < _LOADER_LIMIT:
         _epochs[name] = length
-    store.set_counter(counters.LENGTH, sum(_epochs.values()))
+    store.set_counter(abi_gen.LENGTH, sum(_epochs.values()))
 
 
 def charge() -> None:
@@ -41,4 +41,4 @@ def charge() -> None:
     global _charged
     (process, before), _charged = _charged, (os.getpid(), time.process_time_ns())
     if process == _charged[0]:
-        native.count(counters.PROCESS_TIME, _charged[1] - before)
+        native.count(abi_gen.PROCESS_TIME, _charged[1] - before)

@@ -1,21 +1,13 @@
 """Times the job's loops and workers, for the verdict. It runs none of the job's code and keeps no descriptor."""
 
-import enum
 import os
 import sys
 import threading
 import time
 from typing import Any
 
-from .._runtime import native
+from .._runtime import abi_gen, native
 
-# As in MeasureCounters, internal/protocol/measures.go.
-_Counter = enum.IntEnum(
-    "_Counter",
-    "EPOCHS LOOP_CLOCK LOOP_WALL STEP START FIRST_WAIT LOOP_CPU WORKER_TIME SAMPLE_QUEUED HANDOVER"
-    " PREFETCH_FACTORS PERSISTENT_BATCHES PINNED_BYTES PAGEABLE_BYTES",
-    start=96,
-)
 _ITEM_LIMIT = 256
 _QUICK, _MEASURED_ONE_IN = 30_000_000, 5
 
@@ -45,17 +37,17 @@ def workers_start() -> None:
 
 def epoch_begins(loader: Any) -> None:
     if _loop.starting:
-        native.count(_Counter.START, time.monotonic_ns() - _loop.starting)
+        native.count(abi_gen.START, time.monotonic_ns() - _loop.starting)
     native.workers(loader.num_workers)
-    native.count(_Counter.EPOCHS, 1)
+    native.count(abi_gen.EPOCHS, 1)
     _loop.received = _loop.starting = 0
 
 
 def loop_asks(iterator: Any) -> None:
     now, used = time.monotonic_ns(), time.process_time_ns()
     if _loop.received > _loop.asked:
-        native.count(_Counter.STEP, now - _loop.received)
-        native.count(_Counter.LOOP_CPU, used - _loop.process_cpu)
+        native.count(abi_gen.STEP, now - _loop.received)
+        native.count(abi_gen.LOOP_CPU, used - _loop.process_cpu)
         _cover(iterator, _loop.received, now)
     _loop.asked, _loop.process_cpu, _loop.thread_cpu = now, used, time.thread_time_ns()
 
@@ -65,24 +57,24 @@ def loop_receives(iterator: Any, batch: Any) -> None:
     _cover(iterator, _loop.asked, now)
     if getattr(iterator, "_num_workers", 0):
         if not _loop.received:
-            native.count(_Counter.FIRST_WAIT, now - _loop.asked)
-        native.count(_Counter.LOOP_CPU, used - _loop.process_cpu)
-        native.count(_Counter.HANDOVER, time.thread_time_ns() - _loop.thread_cpu + _pinning(iterator))
-        native.count(_Counter.PREFETCH_FACTORS, int(getattr(iterator, "_prefetch_factor", 0) or 0))
-        native.count(_Counter.PERSISTENT_BATCHES, bool(getattr(iterator, "_persistent_workers", False)))
+            native.count(abi_gen.FIRST_WAIT, now - _loop.asked)
+        native.count(abi_gen.LOOP_CPU, used - _loop.process_cpu)
+        native.count(abi_gen.HANDOVER, time.thread_time_ns() - _loop.thread_cpu + _pinning(iterator))
+        native.count(abi_gen.PREFETCH_FACTORS, int(getattr(iterator, "_prefetch_factor", 0) or 0))
+        native.count(abi_gen.PERSISTENT_BATCHES, bool(getattr(iterator, "_persistent_workers", False)))
     if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
         pinned = getattr(iterator, "_pin_memory", False)
-        native.count(_Counter.PINNED_BYTES if pinned else _Counter.PAGEABLE_BYTES, _host_bytes(batch))
+        native.count(abi_gen.PINNED_BYTES if pinned else abi_gen.PAGEABLE_BYTES, _host_bytes(batch))
     _loop.received, _loop.process_cpu = now, used
 
 
 def _cover(iterator: Any, since: int, now: int) -> None:
     """Counts a stretch of the loop: once for each worker, and for the wall clock as far as no other rank has."""
-    native.count(_Counter.WORKER_TIME, getattr(iterator, "_num_workers", 0) * (now - since))
-    covered = native.counter(_Counter.LOOP_CLOCK)
+    native.count(abi_gen.WORKER_TIME, getattr(iterator, "_num_workers", 0) * (now - since))
+    covered = native.counter(abi_gen.LOOP_CLOCK)
     # Ranks that race here both move the clock. The next call takes the excess back, from both counters.
-    native.count(_Counter.LOOP_CLOCK, now - covered)
-    native.count(_Counter.LOOP_WALL, max(now - max(since, covered), since - now))
+    native.count(abi_gen.LOOP_CLOCK, now - covered)
+    native.count(abi_gen.LOOP_WALL, max(now - max(since, covered), since - now))
 
 
 def _pinning(iterator: Any) -> int:
@@ -136,5 +128,5 @@ def made(queued_before: int | None) -> None:
     """Ends a batch. Without this count, a worker that lacks a core would look like one that waits for storage."""
     if queued_before is not None:
         weight = _loop.unmeasured if time.monotonic_ns() - _loop.making < _QUICK else 1
-        native.count(_Counter.SAMPLE_QUEUED, weight * max(_queued() - queued_before, 0))
+        native.count(abi_gen.SAMPLE_QUEUED, weight * max(_queued() - queued_before, 0))
         _loop.unmeasured = 0

@@ -8,13 +8,9 @@ from collections.abc import Iterable
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint32, c_void_p
 from typing import Any, Literal
 
-LIBRARY = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "libgofetch.so")
-BOARD_VARIABLE = "GOFETCH_BOARD"
-SWEEP_WANTED = 0
+from . import abi_gen
 
-_DROP, _NOTE, _EPOCH = 5, 6, 9
-_MODE_WORD, _NO_PLANS = 80, 4
-_NAME_LIMIT = 3800
+LIBRARY = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "libgofetch.so")
 
 _preloaded = hasattr(ctypes.CDLL(None), "gofetch_attach")
 # Quick calls keep the GIL, so that they cause no thread switch that the job would not have had.
@@ -59,7 +55,7 @@ _send = _declare(_blocking, "send", c_bool, c_char_p, c_size_t)
 
 def attach(address: str | None = None) -> bool:
     """Whether this process has a board. Nothing else here may be called unless it has."""
-    return bool(_attach(os.fsencode(address or os.environ.get(BOARD_VARIABLE, ""))))
+    return bool(_attach(os.fsencode(address or os.environ.get(abi_gen.BOARD_VARIABLE, ""))))
 
 
 def intercept() -> None:
@@ -70,32 +66,37 @@ def intercept() -> None:
 
 def note(sentence: str) -> None:
     """Adds a line to the run's summary."""
-    _post(_NOTE, 0, 0, sentence.encode(errors="backslashreplace"))
+    _post(abi_gen.NOTE, 0, 0, sentence.encode(errors="backslashreplace"))
+
+
+def log(message: str, level: int = abi_gen.LEVEL_WARNING) -> None:
+    """Adds a record to the engine's log, which only GOFETCH_LOG shows."""
+    _post(abi_gen.LOG, level, 0, message.encode(errors="backslashreplace"))
 
 
 def drop(plan: int) -> None:
-    _post(_DROP, plan, 0, b"")
+    _post(abi_gen.DROP, plan, 0, b"")
 
 
 def epoch_begins(number: int) -> None:
-    _post(_EPOCH, number, 0, b"")
+    _post(abi_gen.EPOCH, number, 0, b"")
 
 
 def plans_wanted() -> bool:
     """False if the user has chosen a learned predictor instead."""
-    return not counter(_MODE_WORD) & _NO_PLANS
+    return not counter(abi_gen.MODE_WORD) & abi_gen.NO_PLANS
 
 
 def spell(path: bytes) -> bytes:
     """A path as the board names it, or nothing if it cannot be a file's."""
-    out = ctypes.create_string_buffer(_NAME_LIMIT)
+    out = ctypes.create_string_buffer(abi_gen.NAME_LIMIT)
     return ctypes.string_at(out, _spell(path, out))
 
 
 Entry = tuple[int, int, int, bytes]
 """A coming read: batch, offset, length (0 for the whole file) and path."""
 
-_ENTRY = struct.Struct("<qqqH")
+_ENTRY = struct.Struct(abi_gen.PLAN_ENTRY)
 
 
 class Plan:

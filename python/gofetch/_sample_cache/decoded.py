@@ -11,7 +11,7 @@ from time import thread_time_ns
 from typing import Any
 
 from .._lookahead.process import Scout
-from .._runtime import counters
+from .._runtime import abi_gen
 from .._runtime.native import _declare, _quick, count
 from . import store
 
@@ -71,21 +71,21 @@ class Attempt:
             case _:
                 entry = None
         if entry is None:
-            count(counters.MISSES, 1)
-            count(counters.MISS_TIME, thread_time_ns() - self._began)
+            count(abi_gen.DECODED_MISSES, 1)
+            count(abi_gen.MISS_TIME, thread_time_ns() - self._began)
         return entry
 
     def hit(self, entry: store.Entry) -> None:
-        count(counters.HITS, 1)
-        count(counters.HIT_TIME, thread_time_ns() - self._began)
-        count(counters.SAVED_TIME, entry.cost)
-        count(counters.PIXEL_BYTES, store.charge(len(entry.payload)))
+        count(abi_gen.DECODED_HITS, 1)
+        count(abi_gen.HIT_TIME, thread_time_ns() - self._began)
+        count(abi_gen.SAVED_TIME, entry.cost)
+        count(abi_gen.PIXEL_BYTES, store.charge(len(entry.payload)))
 
     def decoded(self, cost: int, size: int, pack: Callable[[], tuple[Any, Any] | None]) -> None:
         """Counts a decode, and stores it if that is wanted. `pack` gives a description and the pixels, or None."""
-        count(counters.DECODES, self._weight)
-        count(counters.DECODE_TIME, self._weight * cost)
-        count(counters.PIXEL_BYTES, self._weight * store.charge(size))
+        count(abi_gen.DECODES, self._weight)
+        count(abi_gen.DECODE_TIME, self._weight * cost)
+        count(abi_gen.PIXEL_BYTES, self._weight * store.charge(size))
         if self._stores and self._key and size < store.LIMIT:
             began = thread_time_ns()
             try:
@@ -95,7 +95,7 @@ class Attempt:
                     store.write(store.DECODED, self._key, content, cost, description, [packed[1]])
             except MemoryError:
                 pass
-            count(counters.STORE_TIME, thread_time_ns() - began)
+            count(abi_gen.STORE_TIME, thread_time_ns() - began)
 
 
 def attempt() -> Attempt | None:

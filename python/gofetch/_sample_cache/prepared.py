@@ -11,7 +11,7 @@ from typing import Any
 
 from .._integrations.torch import rng
 from .._lookahead.process import Scout
-from .._runtime import counters, native
+from .._runtime import abi_gen, native
 from .._runtime.native import count
 from .._runtime.patching import unseen
 from . import serialize, store
@@ -33,7 +33,7 @@ def patch(terms: str) -> None:
         return
     reuses, name = terms.split(":")
     _run, _uses = name.encode(), int(reuses) + 1
-    store.set_counter(counters.USES, _uses)
+    store.set_counter(abi_gen.USES, _uses)
 
     def fetch(self: Any, index: Any) -> Any:
         dataset = self.dataset
@@ -133,8 +133,8 @@ class _Keeper:
                 self._give_up(f"a stored sample cannot be restored ({error})")
                 return make(indices)
             for item in filter(None, stored):
-                _count(counters.PREPARED_HITS, item[0], len(item[1]))
-            count(counters.PREPARED_TIME, thread_time_ns() - began)
+                _count(abi_gen.PREPARED_HITS, item[0], len(item[1]))
+            count(abi_gen.PREPARED_TIME, thread_time_ns() - began)
             return samples
         before = self._draws()
         samples = make(indices)
@@ -165,8 +165,8 @@ class _Keeper:
                 # First lives are of all lengths, so that each epoch makes its share of the samples anew.
                 uses = 1 if store.usable(key, 1 << 62) else 1 + int.from_bytes(key[8:12], "little") % _uses
                 store.write(store.PREPARED, key, b"", 0, drew, [frozen], uses if drew else 0)
-            _count(counters.PREPARED_MADE, drew, len(frozen))
-        count(counters.STORE_TIME, thread_time_ns() - began)
+            _count(abi_gen.PREPARED_MADE, drew, len(frozen))
+        count(abi_gen.STORE_TIME, thread_time_ns() - began)
 
 
 def _batched(subset: Any) -> bool:
@@ -177,5 +177,5 @@ def _batched(subset: Any) -> bool:
 
 def _count(counter: int, random: bool, size: int) -> None:
     count(counter, 1)
-    count(counters.PREPARED_RANDOM, random)
-    count(counters.PREPARED_BYTES, store.charge(size))
+    count(abi_gen.PREPARED_RANDOM, random)
+    count(abi_gen.PREPARED_BYTES, store.charge(size))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, ClassVar
 
-from .._runtime import native
+from .._runtime import abi_gen, native
 
 GO_AHEAD, ABORT = -100000, -100001
 ABORT_WITH = -200000
@@ -19,18 +19,14 @@ ABORT_WITH = -200000
 
 _OPENS, _STATS, _STATS_LINK = range(3)
 _MISSING_LIMIT = 6  # stats after which paths that were never there are taken for missing
-_CODE_SUFFIXES = (b".py", b".pyc", b".pyi", b".so", b".lock")
-_SYSTEM_FOLDERS = (
-    *(b"/proc/", b"/sys/", b"/dev/", b"/etc/", b"/lib/", b"/lib64/", b"/usr/lib/", b"/usr/lib64/"),
-    *(b"/usr/share/zoneinfo/", b"/usr/share/locale/", b"/usr/share/fonts/"),
-)
-_CODE_PARTS = (b"/site-packages/", b"/dist-packages/", b"/__pycache__/", b"/lib/python3", b".so.")
+_FOLDERS = abi_gen.NOT_DATA_FOLDERS + abi_gen.SYSTEM_FOLDERS
 
 
 def is_data(path: bytes) -> bool:
-    if path.endswith(_CODE_SUFFIXES) or (path.startswith(_SYSTEM_FOLDERS) and not path.startswith(b"/dev/shm/")):
+    """Whether a plan may name the path. Source files may be a dataset's samples, so the system's suffixes pass."""
+    if path.startswith(_FOLDERS) and not path.startswith(abi_gen.DATA_FOLDERS):
         return False
-    return not any(map(path.__contains__, _CODE_PARTS))
+    return not path.endswith(abi_gen.NOT_DATA_SUFFIXES) and not any(map(path.__contains__, abi_gen.NOT_DATA_PARTS))
 
 
 def suffix_of(path: bytes) -> bytes:

@@ -15,7 +15,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from .._integrations.torch import rng as _chance
-from .._runtime import counters as _counters
+from .._runtime import abi_gen
 from . import _depth, _lanes, _sharing
 from ._wrapper import LoaderWrapper
 
@@ -289,5 +289,5 @@ def _report(size: int, seconds: float) -> None:
     """Tells the engine, if this job has one."""
     hooks = sys.modules.get("_gofetch._runtime.native") or sys.modules.get("gofetch._runtime.native")
     if hooks is not None and hooks.attach():
-        hooks.count(_counters.TRANSFER_BYTES, size)
-        hooks.count(_counters.TRANSFER_TIME, int(seconds * 1e9))
+        hooks.count(abi_gen.TRANSFER_BYTES, size)
+        hooks.count(abi_gen.TRANSFER_TIME, int(seconds * 1e9))

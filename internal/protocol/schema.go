@@ -1,0 +1,248 @@
+package protocol
+
+// This file and counters.go define all that the job and the engine must agree on. `go generate` turns each
+// constant, table and struct in them into C and Python. The doc comment of ./gen explains the directives and tags.
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+//go:generate go run ./gen ../..
+
+const (
+	// BoardVariable names the board in a job's environment.
+	BoardVariable = "GOFETCH_BOARD"
+	// LogVariable turns the log on.
+	LogVariable = "GOFETCH_LOG"
+	// CopyFolders is the number of folders over which a cache spreads its copies.
+	CopyFolders = 32
+	// CopyMode is the st_mode by which a copy is known.
+	CopyMode = 0o101400
+
+	boardMagic     = 0x3330647261426647 // "GfBard03", whose end is the protocol's version
+	slots          = 1 << 16
+	ways           = 8
+	markWords      = 1 << 18
+	cells          = 1 << 15
+	cellText       = 56
+	bells          = 1024
+	nameLimit      = 3800          // longer paths are left alone
+	heartbeatLimit = 1_000_000_000 // nanoseconds without a heartbeat after which the engine counts as gone
+)
+
+// State is what the job should do with a path.
+type State uint32
+
+// The states, as in docs/job-engine.md.
+//
+//abi:enum state
+const (
+	None State = iota
+	Pending
+	Copy
+	Source
+	Local
+	Data
+	Ignore
+	Uncached
+)
+
+// Flags qualify a slot's state.
+type Flags uint32
+
+// The flags.
+//
+//abi:enum slot_flag
+const (
+	ThroughLink Flags = 1 << iota // the path's last part is a symbolic link
+	Warm                          // the source's pages are in memory
+	Late                          // the data came from the source while the job waited
+)
+
+// EventKind says what an event reports.
+type EventKind uint16
+
+// The kinds, and what A, B and the text hold.
+//
+//abi:enum event_kind
+const (
+	Ask      EventKind = iota + 1 // A: Unknown, if only an existing copy is wanted; B: when the job began to wait
+	Damaged                       // A: the copy's serial; B: as for Ask
+	Opened                        // A: how; B: the descriptor
+	Progress                      // A: the plan; B: batches received
+	Drop                          // A: the plan
+	Note                          // the text: a sentence for the summary
+	Decoded                       // the decoded cache's own
+	Read                          // A: the low half of the path's key; B: the offset; the text: the length, in 8 bytes
+	Epoch                         // A: how many epochs the loader has begun before
+	Used                          // one open of a large data file is over. A: bytes used; B: separate runs; the text: the path
+	Ended                         // A: a plan whose reader has stopped
+	Log                           // A: the level, as log/slog numbers them; the text: a message for the log
+)
+
+// The levels of a Log event.
+//
+//abi:prefix LEVEL_
+const (
+	debug   = -4
+	info    = 0
+	warning = 4
+)
+
+// How a file was opened.
+//
+//abi:enum opened_how
+const (
+	FromCopy = 1 << iota
+	Waited
+	Missed
+	Unknown  // the engine has said nothing about the file or its family
+	InSample // by a DataLoader's dataset
+)
+
+// Sweep tells the hooks whether to name more of a dataset whose order cannot be known.
+const (
+	SweepWanted = iota
+	SweepBusy
+	SweepFull
+)
+
+// PlanKind says how a plan's entries are ordered and retired.
+type PlanKind string
+
+// The kinds, as in docs/job-engine.md.
+//
+//abi:prefix PLAN_
+const (
+	Samples PlanKind = "samples"
+	Stream  PlanKind = "stream"
+	Sweep   PlanKind = "sweep"
+	Held    PlanKind = "held"
+)
+
+// planEntry precedes each path in a plan's message.
+//
+//abi:packed
+type planEntry struct {
+	Batch, Offset, Length int64
+	PathLength            uint16
+}
+
+// What NotData and OfTheSystem look for: a path's end, its beginning, and any part of it.
+var (
+	notDataSuffixes = []string{".py", ".pyc", ".pyi", ".pyx", ".so", ".sh", ".lock", ".db-wal", ".db-shm", ".db-journal"}
+	notDataFolders  = []string{"/proc/", "/sys/", "/dev/", "/etc/"}
+	dataFolders     = []string{"/dev/shm/"} // exceptions to those folders
+	notDataParts    = []string{"/site-packages/", "/dist-packages/", "/__pycache__/", "/lib/python3", ".so."}
+
+	systemSuffixes = []string{
+		".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh", ".o", ".a", ".jar", ".class", ".js", ".lua", ".pl", ".pm", ".rb", ".jl", ".R",
+		"/pyvenv.cfg",
+	}
+	systemFolders = []string{
+		"/bin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/lib/", "/usr/lib64/", "/usr/include/", "/var/lib/dpkg/",
+		"/usr/share/fonts/", "/usr/share/locale/", "/usr/share/terminfo/", "/usr/share/zoneinfo/",
+	}
+	systemParts = []string{"/.git/"}
+)
+
+// Key stands for a path or a family on the board.
+//
+//abi:struct
+type Key struct{ Low, High uint64 }
+
+// slot is a Slot as the board holds it. Its sequence is odd while it is being written.
+//
+//abi:struct
+type slot struct {
+	sequence                            atomic.Uint32
+	state                               State
+	flags                               Flags
+	generation                          uint32
+	key                                 Key
+	checked                             int64
+	serial, device, inode               uint64
+	size, blocks                        int64
+	accessed, modified, changed         int64
+	mode, user, group, links, blockSize uint32
+	trust                               uint32 // milliseconds
+}
+
+// event begins each record of the ring.
+//
+//abi:struct
+type event struct {
+	kind                         EventKind
+	length                       uint16 // of the text that follows
+	pid                          int32
+	time, a, b                   int64
+	thread, rank, worker, unused int32
+}
+
+// An event and its text fill the text of consecutive cells. Only the first cell's sequence is set.
+//
+//abi:struct
+type cell struct {
+	sequence atomic.Uint64
+	text     [cellText]byte
+}
+
+// Board is the mapping that job, engine and supervisor share.
+//
+//abi:struct
+type Board struct {
+	header
+	_     [4096 - unsafe.Sizeof(header{})%4096]byte
+	slots [slots]slot
+	marks [markWords]atomic.Uint64
+	ring  [cells]cell
+}
+
+// header keeps words with different writers on different cache lines.
+type header struct {
+	// Each open reads these, and they seldom change.
+	magic       uint64
+	token       Key
+	revalidate  int64
+	Generation  atomic.Uint32
+	Incarnation atomic.Uint32
+	Resting     atomic.Uint32
+	published   atomic.Uint32
+	NoCopies    atomic.Uint32 // the cache was empty, so that an open of an unknown file need not ask
+	Replans     atomic.Uint32 // rises when the engine wants the job to send its plans again
+	_           [8]byte
+
+	Heartbeat    atomic.Int64
+	quietUntil   int64 // until when the job will not wait
+	MemoryBudget atomic.Int64
+	Sweep        atomic.Uint32
+	Attached     atomic.Uint32 // processes of the job that have mapped the board
+	_            [32]byte
+
+	doorbell atomic.Uint32
+	_        [60]byte
+	head     atomic.Uint64
+	_        [56]byte
+	tail     atomic.Uint64
+	_        [56]byte
+
+	counterBlock `abi:"counters"`
+	bells        [bells]atomic.Uint32
+	socket       [112]byte
+	copies       [1024]byte
+
+	statusFields `abi:"-"`
+}
+
+// statusFields are the part of the header that the job does not look at.
+type statusFields struct {
+	EnginePID  atomic.Int32
+	JobPID     atomic.Int32
+	Interrupts atomic.Uint32 // signals that reached the engine, and so the whole group
+	notesUsed  atomic.Uint32
+	started    int64
+	cacheDir   [1024]byte
+	command    [1024]byte
+	notes      [16][512]byte
+}

@@ -1,7 +1,0 @@
-"""The board's counters for samples and the device, in the order of internal/protocol's DecodedCounters."""
-
-REPEATING, LENGTH, LOOPS, USES = range(37, 41)
-PROCESS_TIME, DECODES, DECODE_TIME, HITS, HIT_TIME, SAVED_TIME = range(41, 47)
-MISSES, MISS_TIME, STORE_TIME, PIXEL_BYTES = range(47, 51)
-PREPARED_MADE, PREPARED_HITS, PREPARED_RANDOM, PREPARED_BYTES, PREPARED_TIME = range(53, 58)
-TRANSFER_BYTES, TRANSFER_TIME = 58, 59
