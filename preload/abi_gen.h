@@ -15,6 +15,8 @@
 #define CELLS 32768
 #define CELL_TEXT 56
 #define BELLS 1024
+#define PROCESSES 4096
+#define SMALL_FILE_LIMIT 524288  // the use of a file up to this size is not reported
 #define NAME_LIMIT 3800  // longer paths are left alone
 #define HEARTBEAT_LIMIT 1000000000  // nanoseconds without a heartbeat after which the engine counts as gone
 
@@ -218,7 +220,8 @@ struct board {
     uint32_t published;
     uint32_t no_copies;  // the cache was empty, so that an open of an unknown file need not ask
     uint32_t replans;  // rises when the engine wants the job to send its plans again
-    char unused_56[8];
+    uint32_t changes;  // rises with each new mark, and with unfollowed
+    uint32_t unfollowed;  // children that have ended after running without the interposer
     int64_t heartbeat;
     int64_t quiet_until;  // until when the job will not wait
     int64_t memory_budget;
@@ -239,5 +242,6 @@ struct board {
     struct slot slots[65536];
     uint64_t marks[262144];
     struct cell ring[32768];
+    uint64_t processes[4096];  // which of the job's processes run with the interposer
 };
-_Static_assert(sizeof(struct board) == 12603392, "the layout is Go's");
+_Static_assert(sizeof(struct board) == 12636160, "the layout is Go's");

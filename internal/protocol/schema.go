@@ -27,6 +27,8 @@ const (
 	cells          = 1 << 15
 	cellText       = 56
 	bells          = 1024
+	processes      = 4096
+	smallFileLimit = 512 << 10     // the use of a file up to this size is not reported
 	nameLimit      = 3800          // longer paths are left alone
 	heartbeatLimit = 1_000_000_000 // nanoseconds without a heartbeat after which the engine counts as gone
 )
@@ -197,6 +199,8 @@ type Board struct {
 	slots [slots]slot
 	marks [markWords]atomic.Uint64
 	ring  [cells]cell
+	// Only the job reads and writes this.
+	processes [processes]uint64 // which of the job's processes run with the interposer
 }
 
 // header keeps words with different writers on different cache lines.
@@ -211,7 +215,8 @@ type header struct {
 	published   atomic.Uint32
 	NoCopies    atomic.Uint32 // the cache was empty, so that an open of an unknown file need not ask
 	Replans     atomic.Uint32 // rises when the engine wants the job to send its plans again
-	_           [8]byte
+	changes     uint32        // rises with each new mark, and with unfollowed
+	unfollowed  uint32        // children that have ended after running without the interposer
 
 	Heartbeat    atomic.Int64
 	quietUntil   int64 // until when the job will not wait

@@ -138,10 +138,10 @@ static bool worth_waiting(int64_t at) {
     return at - LOAD(board->heartbeat) < HEARTBEAT_LIMIT && at >= LOAD(board->quiet_until);
 }
 
-// Asks the engine for a verdict and waits for it. NONE means that the job should go on alone.
-enum state ask(enum event_kind kind, const struct name *name, struct slot *slot) {
+// Asks the engine for a file's slot and waits for it. The detail is the event's A. NONE means that the job should go on alone.
+enum state ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot) {
     int64_t began = now(), at = began;
-    uint64_t damaged = kind == DAMAGED ? slot->serial : 0;
+    uint64_t damaged = kind == DAMAGED ? detail : 0;
     uint32_t *bell = &board->bells[name->key.high % BELLS], asked = 0, generation = 0;
     int64_t asked_at = 0;
     for (; worth_waiting(at); at = now()) {
@@ -149,6 +149,9 @@ enum state ask(enum event_kind kind, const struct name *name, struct slot *slot)
         enum state state = look_up(name->key, slot);
         if (state == LOCAL || state == IGNORE) return state;
         if ((state == SOURCE || (state == COPY && slot->serial != damaged)) && fresh(slot, began)) return state;
+        // That there was no copy is an answer to an ask for one to be made only if it came afterwards.
+        if (state == UNCACHED && fresh(slot, began) && ((kind == ASK && detail == UNKNOWN) || slot->checked >= began))
+            return state;
         if (at - began > WAIT_LIMIT) {
             STORE(board->quiet_until, at + QUIET_TIME);
             break;
@@ -156,7 +159,7 @@ enum state ask(enum event_kind kind, const struct name *name, struct slot *slot)
         // The question is put again to a new engine, after a change of generation, and in case the answer was overwritten.
         if (asked != LOAD(board->incarnation) || generation != LOAD(board->generation) || at - asked_at > SECOND) {
             asked = LOAD(board->incarnation), generation = LOAD(board->generation), asked_at = at;
-            if (!post(kind, damaged, began, name->text, name->length)) break;
+            if (!post(kind, detail, began, name->text, name->length)) break;
             ADD(board->doorbell, 1);
             SYS(futex, &board->doorbell, FUTEX_WAKE, 1);
         }

@@ -27,6 +27,7 @@ struct identity {
 // base/key.c
 struct key key_of(const void *text, size_t length);
 bool spell(struct name *name, int folder, const char *path);
+bool path_may_be_data(const struct name *name);
 
 // base/board.c
 bool attach(const char *address);
@@ -38,4 +39,4 @@ bool marked(const struct slot *slot);
 struct identity identity(void);
 bool post(enum event_kind kind, int64_t a, int64_t b, const char *text, size_t length);
 bool ring_has_room(void);
-enum state ask(enum event_kind kind, const struct name *name, struct slot *slot);
+enum state ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot);

@@ -74,3 +74,29 @@ bool spell(struct name *name, int folder, const char *path) {
     name->key = key_of(name->text, length);
     return true;
 }
+
+enum place { AT_START, AT_END, ANYWHERE };
+
+static bool has_any(const struct name *name, enum place place, const char *const *parts, size_t count) {
+    for (const char *const *part = parts; part < parts + count; part++) {
+        size_t length = strlen(*part);
+        if (length > name->length) continue;
+        if (place == ANYWHERE ? strstr(name->text, *part) != NULL
+                              : !memcmp(name->text + (place == AT_END ? name->length - length : 0), *part, length))
+            return true;
+    }
+    return false;
+}
+
+#define HAS(place, table)                           \
+    ({                                              \
+        static const char *const parts[] = table;   \
+        has_any(name, place, parts, COUNT_OF(parts)); \
+    })
+
+// False for code and for the system's own files: protocol.NotData and protocol.OfTheSystem.
+bool path_may_be_data(const struct name *name) {
+    return !(HAS(ANYWHERE, NOT_DATA_PARTS) || HAS(AT_END, NOT_DATA_SUFFIXES) ||
+             (HAS(AT_START, NOT_DATA_FOLDERS) && !HAS(AT_START, DATA_FOLDERS)) || HAS(AT_START, SYSTEM_FOLDERS) ||
+             HAS(AT_END, SYSTEM_SUFFIXES) || HAS(ANYWHERE, SYSTEM_PARTS));
+}

@@ -28,12 +28,19 @@ static enum state family_state(const struct name *name) {
 
 static enum state wait_for(enum event_kind kind, struct opening *opening, struct slot *slot) {
     int64_t began = now();
-    enum state state = ask(kind, &opening->name, slot);
+    enum state state = ask(kind, kind == DAMAGED ? slot->serial : 0, &opening->name, slot);
     if (state == NONE || state == COPY || state == SOURCE) {
         opening->waited |= state == NONE || slot->flags & LATE;
         if (!scouting) ADD(board->counters[OPEN_WAIT], now() - began);
     }
     return state;
+}
+
+// The state of a file that nothing has named as data: COPY if the cache has a valid one already.
+// The wait fetches nothing, so it counts as neither late nor missed.
+static enum state existing_copy(const struct name *name, struct slot *slot) {
+    if (LOAD(board->no_copies) || !path_may_be_data(name)) return NONE;
+    return ask(ASK, UNKNOWN, name, slot);
 }
 
 // The verdict on a file that is about to be read. DATA means data for which none came in time.
@@ -43,9 +50,13 @@ static enum state verdict(struct opening *opening, struct slot *slot) {
     enum state state = look_up(opening->name.key, slot);
     if (state == LOCAL || state == IGNORE) return state;
     if ((state == COPY || state == SOURCE) && fresh(slot, now())) return state;
-    if (state == NONE) {
-        state = family_state(&opening->name);
-        if (state != DATA && (state != NONE || !(fetching_sample || scouting))) return state;
+    if (state == NONE || state == UNCACHED) {
+        enum state family = family_state(&opening->name);
+        bool named = fetching_sample || scouting;
+        if (family == NONE && !named) return state == UNCACHED && fresh(slot, now()) ? state : existing_copy(&opening->name, slot);
+        if (family == UNCACHED && !named) return family;
+        state = family == UNCACHED ? NONE : family;
+        if (state != DATA && state != NONE) return state;
     }
     enum state answer = wait_for(ASK, opening, slot);
     return answer == NONE && (state != NONE || family_state(&opening->name) == DATA) ? DATA : answer;
@@ -118,10 +129,10 @@ int before_open(struct opening *opening, int folder, const char *path, int flags
     int fd = redirect(opening, folder, path, flags);
     if (fd >= 0) {
         report(opening, opening->waited ? LATES : HITS, FROM_COPY, fd);
-    } else if (opening->state != NONE && opening->state != IGNORE) {
+    } else if (opening->state == NONE || opening->state == UNCACHED) {
+        if (in_mode(TRACING | GUESSING)) opening->purpose = WATCHED;
+    } else if (opening->state != IGNORE) {
         opening->purpose = READING;
-    } else if (opening->state == NONE && in_mode(TRACING | GUESSING)) {
-        opening->purpose = WATCHED;
     }
     return fd;
 }
