@@ -1,17 +1,18 @@
 """The tiered EmbeddingBag."""
 
+import contextlib
 import os
 import threading
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ._file import TableFile
+from ._file import TableFile, TablePath
 from ._server import MAX_INDICES, Plan, Server, Settings, TableError
 
 PathLike = str | os.PathLike[str]
@@ -34,7 +35,7 @@ class EmbeddingBag(nn.Module):
     """`torch.nn.EmbeddingBag` for inference, with only the hot rows on the device.
 
     Args:
-        weight: the whole table: a matrix in host memory, or the path of a .npy file. It must not change while in use.
+        weight: the whole table: a matrix in host memory, which is shared and not copied, or the path of a .npy file.
         cache_rows: how many rows the policy keeps on the device.
         policy: "lru", "lfu", "fifo", "arc", "s3fifo", or "learned" with `model`; by default "s3fifo" or "learned".
         model: a file from `gofetch train caching`.
@@ -45,7 +46,11 @@ class EmbeddingBag(nn.Module):
     The other arguments are those of `torch.nn.EmbeddingBag`.
     """
 
+    # The cached rows. They are not a buffer: only this process's server knows which row is in which slot, and
+    # PyTorch copies buffers between ranks, replicas and averaged models.
     hot: Tensor
+    _store: Tensor | TableFile | TablePath  # the whole table
+    _cached_version: int  # the version counter of a table in memory, when the server started
     _server: Server | None
     _unsent: list[Tensor]  # announced batches that Go has yet to hear of
     _known_batches: int  # announced batches that have yet to be looked up
@@ -68,7 +73,7 @@ class EmbeddingBag(nn.Module):
         prefetch_rows: int | None = None,
     ) -> None:
         super().__init__()
-        store = weight.detach().cpu() if isinstance(weight, Tensor) else TableFile.open(weight)
+        store = _in_host_memory(weight) if isinstance(weight, Tensor) else TableFile(weight)
         if len(store.shape) != 2 or 0 in store.shape or not store.dtype.is_floating_point:
             found = f"{store.dtype} of shape {tuple(store.shape)}"
             raise ValueError(f"a table is a floating-point matrix that is not empty, not {found}")
@@ -90,9 +95,8 @@ class EmbeddingBag(nn.Module):
         self.padding_idx = None if padding_idx is None else padding_idx % rows
         self.max_norm, self.norm_type = max_norm, norm_type
         self.stats = Stats()
-        self._host = store if isinstance(store, Tensor) else None
-        self._dtype = store.dtype
-        self._settings = settings = Settings(
+        self._store = store
+        self._settings = Settings(
             rows=rows,
             row_bytes=self.embedding_dim * store.dtype.itemsize,
             capacity=min(int(cache_rows), rows),
@@ -101,23 +105,18 @@ class EmbeddingBag(nn.Module):
             model=os.path.abspath(model) if model else "",
             prefetcher="markov" if prefetcher == "markov" else os.path.abspath(prefetcher) if prefetcher else "",
             confidence=float(confidence),
-            file=store.path if isinstance(store, TableFile) else "",
-            offset=store.offset if isinstance(store, TableFile) else 0,
         )
-        slots = settings.capacity + (0 if self._host is None else settings.prefetch_rows)
-        with torch.inference_mode(False):  # Rows made within that mode could not be replaced outside it.
-            hot = torch.empty(slots, self.embedding_dim, dtype=store.dtype, device=device)
-        self.register_buffer("hot", hot, persistent=False)
+        self._allocate(store.dtype, device)
         self._reset()
         self._gather(torch.empty(0, dtype=torch.int64, device="cpu"))  # Bad settings are reported here and now.
         self.stats = Stats()
 
     @classmethod
     def from_module(cls, bag: nn.EmbeddingBag, cache_rows: int, **options: Any) -> "EmbeddingBag":
-        """A stand-in for a trained module, with its table in host memory."""
+        """A stand-in for a trained module, with a copy of its table in host memory."""
         names = ("mode", "include_last_offset", "padding_idx", "max_norm", "norm_type")
         inherited = {"device": bag.weight.device, **{name: getattr(bag, name) for name in names}}
-        return cls(bag.weight, cache_rows, **(inherited | options))
+        return cls(_in_host_memory(bag.weight, copy=True), cache_rows, **(inherited | options))
 
     def prefetch(self, input: Tensor) -> None:
         """Announce the indices of a batch that comes after the next lookup, in the order that batches will come.
@@ -142,7 +141,10 @@ class EmbeddingBag(nn.Module):
                 rows, local = self._gather(indices)
             except TableError as error:
                 warnings.warn(f"gofetch: {error}; starting again with an empty cache", RuntimeWarning, stacklevel=2)
-                rows, local = self._gather(indices)
+                try:
+                    rows, local = self._gather(indices)
+                except TableError as again:
+                    raise TableError(again if again.args == error.args else f"{error}; then {again}") from None
         padding = [] if self.padding_idx is None else local[indices == self.padding_idx][:1].tolist()
         if self.padding_idx is not None and not padding:
             # PyTorch sums in another order when it has a padding index, so it gets one that nothing names.
@@ -166,13 +168,19 @@ class EmbeddingBag(nn.Module):
 
     def _gather(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         """The distinct rows that `indices` name, and the indices renumbered to suit."""
+        in_memory = isinstance(self._store, Tensor)
+        if isinstance(self._store, Tensor) and self._store._version != self._cached_version:
+            self._stop()
+            self._cached_version = self._store._version
         if self._server is None:
-            self._server = Server(self._settings)
+            self._server = self._start()
         upcoming, self._unsent = self._unsent, []
         self._known_batches = max(self._known_batches - 1, 0) + len(upcoming)
         try:
             plan = self._server.lookup(indices, upcoming, known=self._known_batches > 0)
             rows = self._carry_out(plan, self._server)
+            if isinstance(self._store, TableFile) and self._store.overwritten():
+                raise TableError(f"{self._store.path} was overwritten")
         except IndexError:
             raise  # Go refused the batch, and changed nothing.
         except BaseException:
@@ -180,47 +188,67 @@ class EmbeddingBag(nn.Module):
             raise
         self.stats.batches += 1
         self.stats.indices += len(indices)
-        prefetched_on_device = 0 if self._host is None else plan.prefetched
+        prefetched_on_device = plan.prefetched if in_memory else 0
         self.stats.hits += len(plan.slots) - prefetched_on_device
         self.stats.prefetched += plan.prefetched
         self.stats.on_demand += len(plan.missing) - (plan.prefetched - prefetched_on_device)
         self.stats.wasted += plan.wasted
         return rows, plan.local
 
+    def _start(self) -> Server:
+        settings = replace(self._settings, row_bytes=self.embedding_dim * self._store.dtype.itemsize)
+        if isinstance(self._store, Tensor):
+            return Server(settings)
+        file = self._open(self._store)
+        return Server(replace(settings, file=file.path, offset=file.offset), file.fd)
+
+    def _open(self, store: TableFile | TablePath) -> TableFile:
+        """The table's file, opened anew and with the cache emptied if it has been overwritten."""
+        if isinstance(store, TableFile) and store.overwritten():
+            self._stop()
+            store = TablePath(store.path, store.shape, store.dtype)
+        self._store = store.open() if isinstance(store, TablePath) else store
+        return self._store
+
+    def _allocate(self, dtype: torch.dtype, device: torch.device | str | None) -> None:
+        slots = self._settings.capacity + (self._settings.prefetch_rows if isinstance(self._store, Tensor) else 0)
+        with torch.inference_mode(False):  # Rows made within that mode could not be replaced outside it.
+            self.hot = torch.empty(slots, self.embedding_dim, dtype=dtype, device=device)
+
     def _carry_out(self, plan: Plan, server: Server) -> Tensor:
-        hot = self.hot
+        hot, host = self.hot, self._store if isinstance(self._store, Tensor) else None
         rows = hot.new_empty(len(plan.slots) + len(plan.missing), self.embedding_dim)
         present, missing = rows[: len(plan.slots)], rows[len(plan.slots) :]
         torch.index_select(hot, 0, plan.slots.to(hot.device), out=present)
-        in_place = hot.is_cpu and hot.dtype == self._dtype
+        in_place = hot.is_cpu and hot.dtype == self._store.dtype
         staged = missing if in_place else self._staging(len(missing))
-        if self._host is None:
+        if host is None:
             server.read_rows(staged)
         else:
-            torch.index_select(self._host, 0, plan.missing, out=staged)
+            torch.index_select(host, 0, plan.missing, out=staged)
         if not in_place:
             missing.copy_(staged, non_blocking=hot.is_cuda)
         hot.index_copy_(0, plan.keep_to.to(hot.device), rows.index_select(0, plan.keep_from.to(hot.device)))
-        if self._host is not None and len(plan.ahead):
+        if host is not None and len(plan.ahead):
             slots = plan.ahead_to.to(hot.device) + self._settings.capacity
-            ahead = torch.index_select(self._host, 0, plan.ahead, out=self._staging(len(slots)))
+            ahead = torch.index_select(host, 0, plan.ahead, out=self._staging(len(slots)))
             hot.index_copy_(0, slots, ahead.to(hot.device, hot.dtype, non_blocking=hot.is_cuda))
         return rows
 
     def _staging(self, rows: int) -> Tensor:
-        return torch.empty(rows, self.embedding_dim, dtype=self._dtype, device="cpu", pin_memory=self.hot.is_cuda)
+        dtype = self._store.dtype
+        return torch.empty(rows, self.embedding_dim, dtype=dtype, device="cpu", pin_memory=self.hot.is_cuda)
 
     def _reset(self) -> None:
         self._pid, self._lock = os.getpid(), threading.Lock()
         self._server = None
-        self._known_batches = 0
+        self._known_batches = self._cached_version = 0
         self._unsent = []
 
     def _own_lock(self) -> threading.Lock:
         if self._pid != os.getpid():  # A forked child shares neither the parent's server nor its slots.
             self._reset()
-            with torch.inference_mode(False):
-                self.hot = torch.empty_like(self.hot)
+            self._allocate(self.hot.dtype, self.hot.device)
         return self._lock
 
     def _stop(self) -> None:
@@ -229,25 +257,92 @@ class EmbeddingBag(nn.Module):
         self._server = None
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "EmbeddingBag":
-        before = self.hot
-        with torch.inference_mode(False):
+        with self._own_lock(), torch.inference_mode(False):
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        if self.hot is not before:  # After `.half().float()`, cached rows would differ from fresh ones.
-            self.close()
+            hot = fn(self.hot)
+            if hot is not self.hot:  # After `.half().float()`, cached rows would differ from fresh ones.
+                self._stop()
+                self.hot = hot
         return self
 
+    def _replicate_for_data_parallel(self) -> "EmbeddingBag":
+        return self  # A replica would share the server, so it must share the slots and the lock as well.
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        with self._own_lock():
+            store = self._store
+            destination[prefix + "weight"] = store.detach() if isinstance(store, Tensor) else self._open(store).mapped()
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        super()._load_from_state_dict(  # type: ignore[no-untyped-call]
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        key, shape = prefix + "weight", (self.num_embeddings, self.embedding_dim)
+        if key not in state_dict:
+            missing_keys.append(key)
+            return
+        if key in unexpected_keys:
+            unexpected_keys.remove(key)
+        weight = state_dict[key]
+        if not isinstance(weight, Tensor) or not weight.is_floating_point():
+            error_msgs.append(f"{key} must be a floating-point tensor, not {getattr(weight, 'dtype', type(weight))}")
+        elif weight.shape != shape:
+            error_msgs.append(f"size mismatch for {key}: the checkpoint has {tuple(weight.shape)}, the table {shape}")
+        else:
+            with self._own_lock():
+                self._load(weight.detach(), assign=local_metadata.get("assign_to_params_buffers", False))
+
+    def _load(self, weight: Tensor, assign: bool) -> None:
+        """Makes these the table's rows. A file is never written: other rows than its own stay in host memory."""
+        store, dtype = self._store, weight.dtype if assign else self.hot.dtype
+        self._stop()
+        if isinstance(store, TablePath):
+            with contextlib.suppress(TableError):
+                store = self._open(store)
+        if isinstance(store, Tensor) and store.dtype == dtype and not assign:
+            store.copy_(weight)
+        elif not (isinstance(store, TableFile) and store.holds(weight)):
+            self._store = _in_host_memory(weight, dtype, copy=not assign)
+        self._allocate(dtype, self.hot.device)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_server", "_lock")}
+        state = {name: value for name, value in vars(self).items() if name not in ("_server", "_lock")}
+        return state | {"hot": self.hot.new_empty(0)}  # for its type and device
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        super().__setstate__(state if "_store" in state else _upgraded(state))  # type: ignore[no-untyped-call]
+        if isinstance(self._store, Tensor):
+            self._store = _in_host_memory(self._store)
         self._reset()
-        with torch.inference_mode(False):
-            self._buffers = {"hot": torch.empty_like(self.hot)}
+        self._allocate(self.hot.dtype, self.hot.device)
 
     def extra_repr(self) -> str:
         cache = f"cache_rows={self._settings.capacity}, policy={self._settings.policy!r}"
         return f"{self.num_embeddings}, {self.embedding_dim}, mode={self.mode!r}, {cache}"
+
+
+def _in_host_memory(weight: Tensor, dtype: torch.dtype | None = None, copy: bool = False) -> Tensor:
+    """A tensor whose version counter shows changes. One made in inference mode has none, so it is copied."""
+    with torch.inference_mode(False):
+        return weight.detach().to("cpu", dtype, copy=copy or weight.is_inference())
+
+
+def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """Converts the state of a table that was pickled with its cache as a buffer, and its file as a path and offset."""
+    state = dict(state)
+    host, dtype, settings = state.pop("_host"), state.pop("_dtype"), state["_settings"]
+    store = TablePath(settings.file, (settings.rows, state["embedding_dim"]), dtype) if host is None else host
+    return state | {"_store": store, "hot": state["_buffers"]["hot"], "_buffers": {}}
 
 
 def _flat_indices(input: Tensor) -> Tensor:

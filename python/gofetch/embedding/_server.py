@@ -7,7 +7,7 @@ import os
 import struct
 import subprocess
 import weakref
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -22,7 +22,7 @@ PIPE_BYTES = 1 << 20
 
 
 class TableError(RuntimeError):
-    """The table's Go process refused its settings, could not read the file, or was killed."""
+    """The table's Go process refused its settings or was killed, or its file cannot be read or has other rows."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Settings:
     model: str
     prefetcher: str
     confidence: float
-    file: str
-    offset: int
+    file: str = ""
+    offset: int = 0
     protocol: int = 1
 
 
@@ -59,16 +59,20 @@ class Plan(NamedTuple):
 class Server:
     """A child process, which ends when this object or this process does."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, fd: int | None = None) -> None:
+        """With `fd`, it reads that open file, whatever `settings.file` names by now."""
         self.owner = os.getpid()
+        self._path = settings.file
+        self._alias = "" if fd is None else f"/proc/self/fd/{fd}"
         # In a session of its own, a Ctrl-C that the program catches does not end it.
         self.process = subprocess.Popen(
-            [_program.find(), "serve-table", json.dumps(asdict(settings))],
+            [_program.find(), "serve-table", json.dumps(asdict(replace(settings, file=self._alias)))],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
+            pass_fds=() if fd is None else (fd,),
         )
         self.close = weakref.finalize(self, _stop, self.process, self.owner)
         assert self.process.stdin and self.process.stdout and self.process.stderr
@@ -113,6 +117,7 @@ class Server:
 
     def _failure(self) -> TableError:
         reason = self._errors.read().decode(errors="replace").strip().removeprefix("gofetch: ")
+        reason = reason.replace(self._alias, self._path)
         return TableError(reason or f"the table's Go process ended with status {self.process.wait()}")
 
 
