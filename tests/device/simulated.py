@@ -11,9 +11,11 @@ class Event:
         self._cuda, self._after = cuda, cuda.queued
 
     def synchronize(self):
+        self._cuda.unsafe_in_capture()
         self._cuda.run_until(self._after)
 
     def query(self):
+        self._cuda.unsafe_in_capture()
         return self._cuda.done >= self._after
 
     def elapsed_time(self, end):
@@ -24,10 +26,34 @@ class Event:
 class SimulatedCuda:
     device = torch.device("cpu")
 
-    def __init__(self, free=1 << 40):
+    def __init__(self, free=1 << 40, has_capture_modes=True):
         self.free, self.queued, self.done = free, 0, 0
         self.buffers, self.protected = [], []
         self._copies, self._lock, self._side = [], threading.RLock(), threading.local()
+        self._has_capture_modes, self._relaxed, self._capturing = has_capture_modes, set(), False
+        self._capture_broken = False
+
+    @contextlib.contextmanager
+    def capture(self):
+        """A graph's capture in the default mode, which an unsafe call breaks from any thread that is not relaxed."""
+        self._capturing, self._capture_broken = True, False
+        try:
+            yield
+        finally:
+            self._capturing = False
+        assert not self._capture_broken, "the capture was invalidated"
+
+    def unsafe_in_capture(self):
+        if self._capturing and threading.current_thread() not in self._relaxed:
+            self._capture_broken = True
+            raise RuntimeError("operation not permitted when stream is capturing")
+
+    def can_ignore_captures(self):
+        return self._has_capture_modes
+
+    def ignore_captures(self):
+        assert self._has_capture_modes
+        self._relaxed.add(threading.current_thread())
 
     def run_until(self, count):
         with self._lock, torch.inference_mode():
@@ -50,11 +76,13 @@ class SimulatedCuda:
             self.queued += 1
 
     def upload(self, tensor):
+        self.unsafe_in_capture()
         out = torch.ones_like(tensor)
         self.upload_into(out, tensor)
         return out
 
     def pinned(self, size):
+        self.unsafe_in_capture()
         self.buffers.append(torch.zeros(size, dtype=torch.uint8))
         return self.buffers[-1]
 

@@ -1,6 +1,7 @@
 """What only a GPU can show. `make test-gpu` runs these, and they are skipped where there is none."""
 
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from torch.utils import data
 
 from gofetch import device
 from gofetch.device import _cufile
+from harness import TIMEOUT, wait_until
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA device")
 
@@ -28,6 +30,29 @@ def test_batches_are_whole_while_the_gpu_runs_far_behind_the_host(pinned, depth)
         results.append(torch.stack([batch["x"].min(), batch["x"].max(), batch["y"][0].float()]))
     assert results[0].is_cuda and torch.stack(results).tolist() == [[i] * 3 for i in range(64)]
     assert loader.statistics.transfer_seconds > 0
+
+
+def test_a_graph_can_be_captured_while_the_thread_allocates_and_waits():
+    capturing = threading.Event()
+
+    def growing():
+        for i in range(6):
+            assert i == 0 or capturing.wait(TIMEOUT)
+            yield torch.full((1 << 20 + i,), float(i))  # too large for any block that an allocator has kept
+
+    loader = device.prefetch(growing(), depth=8, ahead=True)
+    batches = iter(loader)
+    static = next(batches)[:8].clone()
+    static.add(1)  # loads the kernel
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = static + 1
+        capturing.set()
+        wait_until(lambda: any(isinstance(item, BaseException) for item in [*loader._last.queue]))  # the epoch's end
+    for i, batch in zip(range(1, 6), batches, strict=True):
+        static.copy_(batch[-8:])
+        graph.replay()
+        assert result.tolist() == [i + 1] * 8
 
 
 def test_a_resident_dataset_gives_the_loaders_batches():

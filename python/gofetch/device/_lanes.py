@@ -1,6 +1,8 @@
 """Ways to a device. `send` may run on another thread than `receive`, ahead of it."""
 
+import ctypes
 import dataclasses
+import functools
 import os
 import sys
 import time
@@ -12,6 +14,7 @@ from .._integrations.torch import tensors as _tensors
 from . import _nests
 
 ALIGNMENT = 256
+_CAPTURE_MODE_RELAXED = 2
 
 
 def choose(device: torch.device | str | int | None) -> torch.device:
@@ -55,6 +58,10 @@ class Lane:
         self.seconds = 0.0
         """Spent in copies so far."""
 
+    def obstacle(self) -> str | None:
+        """Why `send` must not run on a thread of its own."""
+        return None
+
     def enter_thread(self) -> None:
         pass
 
@@ -88,12 +95,28 @@ class Lane:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4 if sys.platform == "linux" else 1 << 32
 
 
+@functools.cache
+def capture_mode_setter() -> Any:
+    """The runtime's function that sets a thread's capture mode, which torch links to and does not expose, or None."""
+    name = "hipThreadExchangeStreamCaptureMode" if torch.version.hip else "cudaThreadExchangeStreamCaptureMode"
+    return getattr(ctypes.CDLL(torch._C.__file__), name, None)
+
+
 class Cuda:
     """What a lane needs of CUDA, so that a test can put a simulated device in its place."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.side: Any = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        # Streams are handed out in turn from a pool for each priority, and torch captures on one of priority 0.
+        self.side: Any = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
+
+    def can_ignore_captures(self) -> bool:
+        return capture_mode_setter() is not None
+
+    def ignore_captures(self) -> None:
+        """Lets this thread allocate and wait while another captures a graph, which by default would break both."""
+        if status := capture_mode_setter()(ctypes.byref(ctypes.c_int(_CAPTURE_MODE_RELAXED))):
+            raise RuntimeError(f"CUDA refused to set a thread's capture mode (error {status}); pass ahead=False")
 
     def enter_thread(self) -> None:
         torch.cuda.set_device(self.device)
@@ -149,8 +172,15 @@ class CudaLane(Lane):
         if self._borrowed is not None:
             self._borrowed.synchronize()
 
+    def obstacle(self) -> str | None:
+        return (
+            None if self._cuda.can_ignore_captures() else "with this build of torch a thread could break a CUDA graph"
+        )
+
     def enter_thread(self) -> None:
         self._cuda.enter_thread()
+        if self._cuda.can_ignore_captures():
+            self._cuda.ignore_captures()
 
     def send(self, batch: Any) -> Parcel:
         cuda = self._cuda

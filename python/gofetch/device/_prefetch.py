@@ -207,7 +207,7 @@ class Batches(Generic[_T]):
         self._seen: dict[int, Any] = {}  # the watched batches' tensors by address, held so that no other gets it
         reason = "ahead=False" if owner._ahead is False else None
         if owner._ahead is None:
-            reason = _sharing.obstacle(owner.loader)
+            reason = _sharing.obstacle(owner.loader) or owner._lane.obstacle()
             # A DataLoader with an __iter__ of its own may do anything to its batches.
             stock = isinstance(owner.loader, DataLoader) and type(source).__module__.startswith("torch.")
             if reason is None and not stock and type(owner.loader) not in (list, tuple):
