@@ -269,7 +269,7 @@ class EmbeddingBag(nn.Module):
         return self  # A replica would share the server, so it must share the slots and the lock as well.
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         with self._own_lock():
             store = self._store
             destination[prefix + "weight"] = store.detach() if isinstance(store, Tensor) else self._open(store).mapped()
@@ -284,7 +284,7 @@ class EmbeddingBag(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        super()._load_from_state_dict(  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
         key, shape = prefix + "weight", (self.num_embeddings, self.embedding_dim)
