@@ -7,7 +7,7 @@ import (
 	"testing/fstest"
 )
 
-const mountinfo = `20 1 8:1 / / rw - ext4 /dev/sda1 rw
+const mountTable = `20 1 8:1 / / rw - ext4 /dev/sda1 rw
 21 20 0:40 /export /home rw shared:1 - nfs4 files:/export rw,vers=4.2
 22 20 0:41 / /mnt/my\040bucket rw - fuse.rclone s3:bucket rw
 23 20 0:42 / /tmp rw - tmpfs tmpfs rw
@@ -17,7 +17,7 @@ const mountinfo = `20 1 8:1 / / rw - ext4 /dev/sda1 rw
 `
 
 func TestMountsAreFoundAndJudged(t *testing.T) {
-	mounts := parseMounts(mountinfo)
+	mounts := parseMounts(mountTable)
 	for path, want := range map[string]Kind{
 		"/homework/a": Disk, "/home": Remote, "/home/a/b": Remote, "/mnt/my bucket/k": Remote,
 		"/tmp/x": Unknown, // the later of two mounts at one point hides the earlier
@@ -29,7 +29,7 @@ func TestMountsAreFoundAndJudged(t *testing.T) {
 }
 
 func FuzzParseMounts(f *testing.F) {
-	f.Add(mountinfo)
+	f.Add(mountTable)
 	f.Fuzz(func(t *testing.T, text string) {
 		if m := parseMounts(text).Holding("/a/b"); m.Point != "" && !Within("/a/b", m.Point) {
 			t.Fatalf("%+v does not hold /a/b", m)
@@ -90,7 +90,7 @@ func TestSpareMemoryIsUnderTheTightestLimit(t *testing.T) {
 		for path, text := range c.files {
 			root[path] = &fstest.MapFile{Data: []byte(text)}
 		}
-		if got := newGauge(root, parseMounts(mountinfo)).Spare(); got != c.want {
+		if got := newGauge(root, parseMounts(mountTable)).Spare(); got != c.want {
 			t.Errorf("%s: got %d MB, want %d", name, got/mb, c.want/mb)
 		}
 	}

@@ -1,10 +1,14 @@
-// Package host finds facts about the machine: its mounts, disks and memory.
+// Package host describes the machine: its mounts, disks, memory and limits.
 package host
 
 import (
+	"net"
 	"os"
-	"strconv"
 	"strings"
+	"sync"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 )
 
 // Kind says where a file system keeps its data.
@@ -26,6 +30,8 @@ const (
 // Mount is a line of /proc/self/mountinfo.
 type Mount struct {
 	Point, Root, Type, Source, Options string
+	// Device is the file system's number, which a later mount may be given again.
+	Device uint64
 }
 
 // Kind judges a mount by its type.
@@ -48,41 +54,90 @@ func (m Mount) Kind() Kind {
 	return Unknown
 }
 
+// IsFUSE reports whether a program serves the mount.
+func (m Mount) IsFUSE() bool { return strings.HasPrefix(m.Type, "fuse") && m.Type != "fusectl" }
+
+// ShowsBucket knows the mounts of object stores, which make up inode numbers and change times.
+func (m Mount) ShowsBucket() bool {
+	for _, name := range []string{"s3fs", "rclone", "gcsfuse", "goofys", "geesefs", "blobfuse", "mountpoint-s3"} {
+		if strings.HasPrefix(m.Type, "fuse."+name) || m.Type == "fuse" && strings.HasPrefix(m.Source, name) {
+			return true
+		}
+	}
+	return false
+}
+
+// Export returns the server and the folder on it, if the mount's source names them for all machines alike.
+func (m Mount) Export() (server, folder string) {
+	switch m.Type {
+	case "nfs", "nfs4", "lustre", "ceph", "fuse.glusterfs":
+		if cut := strings.Index(m.Source, ":/"); cut > 0 {
+			server, folder = m.Source[:cut], m.Source[cut+1:]
+		}
+	case "cifs", "smb3":
+		server, folder, _ = strings.Cut(strings.TrimLeft(m.Source, "/"), "/")
+	}
+	// A tunnel, such as the one that Amazon EFS uses for TLS, hides the server.
+	if server = strings.ToLower(server); server == "" || server == "localhost" || net.ParseIP(strings.Trim(server, "[]")).IsLoopback() {
+		return "", ""
+	}
+	return server, folder
+}
+
+// option returns the value of one of the file system's options, or "".
+func (m Mount) option(name string) string {
+	for option := range strings.SplitSeq(m.Options, ",") {
+		if value, found := strings.CutPrefix(option, name+"="); found {
+			return value
+		}
+	}
+	return ""
+}
+
+// ReadOnly reports whether the file system cannot be written through any of its mounts.
+func (m Mount) ReadOnly() bool { return m.Options == "ro" || strings.HasPrefix(m.Options, "ro,") }
+
 // Mounts is the mount table, in the order of mounting.
 type Mounts []Mount
 
 // ReadMounts returns this process's mounts, or none if /proc cannot be read.
-func ReadMounts() Mounts {
-	text, _ := os.ReadFile("/proc/self/mountinfo")
+func ReadMounts() Mounts { return readMounts("/proc/self/mountinfo") }
+
+func readMounts(path string) Mounts {
+	text, _ := os.ReadFile(path)
 	return parseMounts(string(text))
 }
 
 func parseMounts(text string) Mounts {
-	var mounts Mounts
-	for line := range strings.Lines(text) {
-		before, after, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " - ")
-		left, right := strings.Split(before, " "), strings.Split(after, " ")
-		if len(left) >= 5 && len(right) >= 3 {
-			mounts = append(mounts, Mount{unescape(left[4]), unescape(left[3]), right[0], unescape(right[1]), right[2]})
-		}
+	lines, _ := mountinfo.GetMountsFromReader(strings.NewReader(text), nil) // the kernel writes no bad lines
+	mounts := make(Mounts, len(lines))
+	for i, l := range lines {
+		mounts[i] = Mount{l.Mountpoint, l.Root, l.FSType, l.Source, l.VFSOptions, unix.Mkdev(uint32(l.Major), uint32(l.Minor))}
 	}
 	return mounts
 }
 
-// unescape undoes the kernel's octal escapes, such as \040 for a space.
-func unescape(field string) string {
-	var out strings.Builder
-	for i := 0; i < len(field); i++ {
-		if field[i] == '\\' && i+4 <= len(field) {
-			if code, err := strconv.ParseUint(field[i+1:i+4], 8, 8); err == nil {
-				out.WriteByte(byte(code))
-				i += 3
-				continue
-			}
-		}
-		out.WriteByte(field[i])
+// mountChanges holds the one descriptor on which the kernel signals changes to the mount table.
+var mountChanges struct {
+	sync.Mutex
+	fd    *int
+	count uint64
+}
+
+// MountChanges returns a number that has risen whenever anything has been mounted or unmounted
+// since the last call. It costs one system call.
+func MountChanges() uint64 {
+	c := &mountChanges
+	c.Lock()
+	defer c.Unlock()
+	if c.fd == nil {
+		fd, _ := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0) // poll passes over -1
+		c.fd = &fd
 	}
-	return out.String()
+	if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(*c.fd), Events: unix.POLLPRI}}, 0); ready > 0 {
+		c.count++
+	}
+	return c.count
 }
 
 // Holding returns the mount that holds a path without links in it.

@@ -31,6 +31,9 @@ var pciPart = regexp.MustCompile(`^(pci[0-9a-f]{4,}:[0-9a-f]{2}|[0-9a-f]{4,}:[0-
 func (s Sysfs) Text(name string) string { return attribute(string(s), name) }
 
 func attribute(folder, name string) string {
+	if folder == "" {
+		return ""
+	}
 	text, _ := os.ReadFile(filepath.Join(folder, name)) // a missing file says nothing
 	return strings.TrimSpace(string(text))
 }

@@ -2,8 +2,6 @@ package source
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -42,23 +40,14 @@ func (f *File) Settled() bool { return time.Since(time.Unix(0, f.Stat.Modified))
 // Object returns the file for reading through its mount.
 func (f *File) Object() Object {
 	facts, path := f.Stat, f.Path
-	return Object{Name: f.Name, Version: version(&facts), Size: facts.Size, Stripe: FileStripe, Open: func(context.Context) (Reader, error) {
+	current, untagged := f.versions()
+	return Object{Name: f.Name, Version: current, Untagged: untagged, Size: facts.Size, Stripe: FileStripe, Open: func(context.Context) (Reader, error) {
 		fd, err := Open(path)
 		if err != nil {
 			return nil, err
 		}
 		return &fileReader{fd, path, facts}, nil
 	}}
-}
-
-// version leaves out the inode, which many mounts number afresh each time.
-func version(f *protocol.Stat) uint64 {
-	text := make([]byte, 0, 32)
-	for _, n := range []int64{f.Size, f.Modified, f.Changed, int64(f.Mode)} {
-		text = binary.LittleEndian.AppendUint64(text, uint64(n))
-	}
-	sum := sha256.Sum256(text)
-	return binary.LittleEndian.Uint64(sum[:])
 }
 
 // Open opens a file for reading, as a raw descriptor. It does not wait if the file has become a pipe.
@@ -72,62 +61,6 @@ func Open(path string) (int, error) {
 			return -1, &os.PathError{Op: "open", Path: path, Err: err}
 		}
 	}
-}
-
-// SlowReopen is the time past which opening and reading a file again is not served by this machine.
-const SlowReopen = 300 * time.Microsecond
-
-// SlowToReopen reports whether even a file that has just been read is slow to open and read again,
-// which warming cannot cure. It tells remote from local where the type of mount does not.
-func SlowToReopen(path string) (bool, error) {
-	best := time.Hour
-	for range 4 {
-		began := time.Now()
-		fd, err := Open(path)
-		if err != nil {
-			return false, err
-		}
-		_, err = unix.Pread(fd, make([]byte, 1), 0)
-		_ = unix.Close(fd)
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			return false, &os.PathError{Op: "read", Path: path, Err: err}
-		}
-		best = min(best, time.Since(began))
-	}
-	return best > SlowReopen, nil
-}
-
-func stat(fd int, path string, flags, fields int) (protocol.Stat, error) {
-	var x unix.Statx_t
-	err := unix.Statx(fd, path, flags, fields, &x)
-	for errors.Is(err, unix.EINTR) {
-		err = unix.Statx(fd, path, flags, fields, &x)
-	}
-	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
-		return oldStat(fd, path, flags&^unix.AT_STATX_FORCE_SYNC)
-	}
-	if err != nil {
-		return protocol.Stat{}, &os.PathError{Op: "stat", Path: path, Err: err}
-	}
-	nanoseconds := func(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
-	return protocol.Stat{
-		Device: unix.Mkdev(x.Dev_major, x.Dev_minor), Inode: x.Ino, Size: int64(x.Size), Blocks: int64(x.Blocks),
-		Accessed: nanoseconds(x.Atime), Modified: nanoseconds(x.Mtime), Changed: nanoseconds(x.Ctime),
-		Mode: uint32(x.Mode), User: x.Uid, Group: x.Gid, Links: x.Nlink, BlockSize: x.Blksize,
-	}, nil
-}
-
-// oldStat serves kernels before 4.11, and sandboxes that refuse statx.
-func oldStat(fd int, path string, flags int) (protocol.Stat, error) {
-	var s unix.Stat_t
-	if err := unix.Fstatat(fd, path, &s, flags); err != nil {
-		return protocol.Stat{}, &os.PathError{Op: "stat", Path: path, Err: err}
-	}
-	return protocol.Stat{
-		Device: s.Dev, Inode: s.Ino, Size: s.Size, Blocks: s.Blocks,
-		Accessed: s.Atim.Nano(), Modified: s.Mtim.Nano(), Changed: s.Ctim.Nano(),
-		Mode: s.Mode, User: s.Uid, Group: s.Gid, Links: uint32(s.Nlink), BlockSize: uint32(s.Blksize), //nolint:unconvert // differs by architecture
-	}, nil
 }
 
 type fileReader struct {

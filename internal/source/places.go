@@ -14,7 +14,9 @@ import (
 type Place struct {
 	Real  string // the path without links
 	Mount host.Mount
-	// Name is Real together with what is mounted there, since two containers can have different data at one path.
+	// Origin is what is mounted. It is a part of each file's version.
+	Origin host.Origin
+	// Name is Real together with the mount's line in the mount table, since two containers can have different data at one path.
 	Name string
 }
 
@@ -22,13 +24,15 @@ type Place struct {
 // It is safe for concurrent use.
 type Places struct {
 	mu      sync.Mutex
+	changes uint64 // host.MountChanges when mounts was read
 	mounts  host.Mounts
+	origins map[host.Mount]func() host.Origin
 	folders map[string]func() (string, error)
 }
 
 const folderLimit = 1 << 17
 
-// Forget makes later calls see new links and mounts.
+// Forget makes later calls see new links. New mounts are seen at once.
 func (p *Places) Forget() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -66,25 +70,35 @@ func (p *Places) resolveFolder(path string) (string, error) {
 		return "", err
 	}
 	joined := filepath.Join("/", parent, path[cut:])
-	facts, err := stat(unix.AT_FDCWD, joined, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE)
-	if err == nil && facts.Mode&unix.S_IFMT == unix.S_IFLNK {
+	info, err := stat(unix.AT_FDCWD, joined, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE)
+	if err == nil && info.Mode&unix.S_IFMT == unix.S_IFLNK {
 		joined, err = filepath.EvalSymlinks(joined)
-		p.mu.Lock()
-		p.mounts = nil // following the link may have set off an automount
-		p.mu.Unlock()
 	}
 	return strings.TrimSuffix(joined, "/"), err
 }
 
 func (p *Places) place(resolved string) Place {
+	m, origin := p.holding(resolved)
+	source := m.Source
+	if m.OnBlockDevice() {
+		source = ""
+	}
+	return Place{resolved, m, origin(), m.Type + "\x00" + source + "\x00" + m.Root + "\x00" + resolved}
+}
+
+// holding leaves the origin to be worked out without the lock, since that may wait for another mount.
+func (p *Places) holding(resolved string) (host.Mount, func() host.Origin) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	m := p.mounts.Holding(resolved)
-	if p.mounts == nil || m.Type == "autofs" {
-		p.mounts = host.ReadMounts()
-		m = p.mounts.Holding(resolved)
+	if changes := host.MountChanges(); p.mounts == nil || changes != p.changes {
+		p.changes, p.mounts, p.origins = changes, host.ReadMounts(), map[host.Mount]func() host.Origin{}
 	}
-	return Place{resolved, m, m.Type + "\x00" + m.Source + "\x00" + m.Root + "\x00" + resolved}
+	mounts := p.mounts
+	m := mounts.Holding(resolved)
+	if p.origins[m] == nil {
+		p.origins[m] = sync.OnceValue(func() host.Origin { return mounts.Origin(m) })
+	}
+	return m, p.origins[m]
 }
 
 // Locate resolves the folders of an absolute path, and leaves its last part alone.

@@ -19,7 +19,10 @@ type Object struct {
 	// Name identifies the file in the cache, for every job and every spelling of its path.
 	Name    string
 	Version uint64
-	Size    int64
+	// Untagged, unless 0, is the version without the mount's origin, as earlier releases stored it.
+	// It is set only where a copy that has it cannot be another origin's.
+	Untagged uint64
+	Size     int64
 	// Stripe is the least that is worth a request of its own when the file is read in parallel.
 	// It is a multiple of the cache's block size.
 	Stripe int64

@@ -65,7 +65,7 @@ func ofSource(err error) bool {
 
 // Request returns what to ask the cache for an object.
 func (p Placement) Request(object source.Object) disk.Request {
-	return disk.Request{Key: disk.KeyOf(object.Name), Version: object.Version, Size: object.Size, Dataset: p.Dataset, Need: p.Need, Pin: p.Pin}
+	return disk.Request{Key: disk.KeyOf(object.Name), Version: object.Version, Untagged: object.Untagged, Size: object.Size, Dataset: p.Dataset, Need: p.Need, Pin: p.Pin}
 }
 
 func toDisk(ctx context.Context, store *disk.Store, limits *source.Limits, object source.Object, p Placement) (Copy, error) {

@@ -40,10 +40,12 @@ type Dataset uint8
 type Request struct {
 	Key     Key
 	Version uint64
-	Size    int64
-	Dataset Dataset
-	Need    Need
-	Pin     bool
+	// Untagged, unless 0, is an earlier form of Version. A copy that has it is taken, and given Version.
+	Untagged uint64
+	Size     int64
+	Dataset  Dataset
+	Need     Need
+	Pin      bool
 }
 
 // Lease keeps a whole copy from eviction until it is released.
@@ -105,8 +107,18 @@ func (s *Store) Acquire(r Request) (Lease, *Writer, error) {
 	}
 }
 
-func (s *Store) acquire(r Request) (entry, error) {
+// lookUp returns the entry of any version of a file.
+func (s *Store) lookUp(r Request) *entry {
 	e := s.index.find(r.Key)
+	if e != nil && r.Untagged != 0 && e.version == r.Untagged && e.size == r.Size {
+		e.version = r.Version
+		e.seal = e.sealed()
+	}
+	return e
+}
+
+func (s *Store) acquire(r Request) (entry, error) {
+	e := s.lookUp(r)
 	if e != nil && e.state == claimed && s.alive(int(e.owner)) {
 		return entry{}, ErrBusy
 	}
@@ -183,7 +195,7 @@ func (s *Store) Find(r Request) (Found, error) {
 	var found entry
 	var result Found
 	err := s.update(func() error {
-		e := s.index.find(r.Key)
+		e := s.lookUp(r)
 		if e != nil && e.pinned != 0 {
 			result.Pinned = Charge(e.size)
 		}

@@ -64,3 +64,17 @@ func TestAStoredCacheOfFormat1IsStillRead(t *testing.T) {
 	equal(t, "the listing", fmt.Sprintln(list[0].Root, list[0].Files, list[0].Bytes, list[1].Root, list[1].Pinned), "/data 3 13056 /val 4352\n")
 	audit(t, s)
 }
+
+func TestACopyWithAnUntaggedVersionGoesToTheFirstOriginThatAsks(t *testing.T) {
+	s := open(t, unpackFixture(t), Options{})
+	stored := file("/data/0")
+	first, second := stored, stored
+	first.Version, first.Untagged = 2, stored.Version
+	second.Version, second.Untagged = 3, stored.Version
+	found, err := s.Find(first)
+	must(t, err)
+	checkCopy(t, s, found.Lease, stored)
+	s.Release(found.Lease)
+	equal(t, "another origin's file is fetched", read(t, s, second), true)
+	audit(t, s)
+}

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -101,8 +100,7 @@ func Open(dir string, options Options) (*Store, error) {
 		s.options.freeSpace = host.FreeSpace
 	}
 	if options.boot == "" {
-		boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-		if s.options.boot = strings.TrimSpace(string(boot)); s.options.boot == "" {
+		if s.options.boot = host.BootID(); s.options.boot == "" {
 			return nil, errors.New("the kernel's boot id is unreadable, so a power loss could not be noticed")
 		}
 	}

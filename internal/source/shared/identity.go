@@ -2,7 +2,6 @@ package shared
 
 import (
 	"fmt"
-	"net"
 	"path"
 	"path/filepath"
 	"slices"
@@ -53,7 +52,7 @@ func newNames(ids config.DatasetIDs, note func(string)) *names {
 func unnamedBuckets(mounts host.Mounts, folders config.DatasetIDs) int {
 	points := map[string]bool{}
 	for _, m := range mounts {
-		if showsBucket(m) && !slices.ContainsFunc(folders, func(id config.DatasetID) bool { return host.Within(m.Point, id.Folder) }) {
+		if m.ShowsBucket() && !slices.ContainsFunc(folders, func(id config.DatasetID) bool { return host.Within(m.Point, id.Folder) }) {
 			points[m.Point] = true
 		}
 	}
@@ -85,48 +84,21 @@ func (n *names) place(f *source.File) string {
 	}
 	inMount := path.Join(f.Mount.Root, below(f.Real, f.Mount.Point))
 	// Nodes may differ in which mount they read first, and the files of two buckets can agree in path, size and times.
-	if n.bare != "" && (!showsBucket(f.Mount) || n.buckets() <= 1) {
+	if n.bare != "" && (!f.Mount.ShowsBucket() || n.buckets() <= 1) {
 		n.bareFor.CompareAndSwap(nil, new(f.Mount.Point))
 		if *n.bareFor.Load() == f.Mount.Point {
 			return "id\x00" + n.bare + "\x00" + inMount
 		}
 	}
-	if server, folder := export(f.Mount); server != "" {
-		return "export\x00" + server + "\x00" + path.Join("/", folder, inMount)
+	if server, folder := f.Mount.Export(); server != "" {
+		return "export\x00" + strings.TrimSuffix(f.Mount.Type, "4") + "\x00" + server + "\x00" + path.Join("/", folder, inMount)
 	}
 	// A real file system stamps each change with its own clock, to below the second, and no tool can copy
 	// that stamp or the inode's number. A mount of a bucket makes both up.
-	if !showsBucket(f.Mount) && f.Stat.Changed%1e9 != 0 {
+	if !f.Mount.ShowsBucket() && f.Stat.Changed%1e9 != 0 {
 		return fmt.Sprintf("inode\x00%s\x00%s\x00%s\x00%d", f.Mount.Type, f.Mount.Source, inMount, f.Stat.Inode)
 	}
 	return ""
 }
 
-// showsBucket knows the mounts that give made-up stamps with parts of a second. Others give whole seconds.
-func showsBucket(m host.Mount) bool {
-	for _, name := range []string{"s3fs", "rclone", "gcsfuse", "goofys", "geesefs", "blobfuse", "mountpoint-s3"} {
-		if strings.HasPrefix(m.Type, "fuse."+name) || m.Type == "fuse" && strings.HasPrefix(m.Source, name) {
-			return true
-		}
-	}
-	return false
-}
-
 func below(file, folder string) string { return path.Join("/", file[len(folder):]) }
-
-// export returns the server and the folder on it, if the mount's source names them for all machines alike.
-func export(m host.Mount) (server, folder string) {
-	switch m.Type {
-	case "nfs", "nfs4", "lustre", "ceph", "fuse.glusterfs":
-		if cut := strings.Index(m.Source, ":/"); cut > 0 {
-			server, folder = m.Source[:cut], m.Source[cut+1:]
-		}
-	case "cifs", "smb3":
-		server, folder, _ = strings.Cut(strings.TrimLeft(m.Source, "/"), "/")
-	}
-	// A tunnel, such as the one that Amazon EFS uses for TLS, hides the server.
-	if server = strings.ToLower(server); server == "" || server == "localhost" || net.ParseIP(strings.Trim(server, "[]")).IsLoopback() {
-		return "", ""
-	}
-	return strings.TrimSuffix(m.Type, "4") + "\x00" + server, folder
-}
