@@ -42,6 +42,21 @@ EXPORT void gofetch_received(int64_t plan, int64_t batches, int64_t waited) {
     if (plan) post(PROGRESS, plan, batches, "", 0);
 }
 
+// A reader's current plan, and the word that dismisses its scout. Either may be 0.
+struct ending {
+    int64_t owner, plan, *dismissed;
+};
+
+// Says, once, that the reader has stopped. A fork's copy of the reader ends nothing.
+// The second argument makes it fit to be a weak reference's callback.
+EXPORT void gofetch_end_plan(struct ending *ending, void *unused) {
+    (void)unused;
+    if (scouting || ending->owner != SYS(getpid, 0)) return;
+    if (ending->dismissed) STORE(*ending->dismissed, 1);
+    if (ending->plan) post(ENDED, ending->plan, 0, "", 0);
+    ending->plan = 0;
+}
+
 // Counts samples that a dataset has made, in so much time and processor time.
 EXPORT void gofetch_made(int64_t samples, int64_t time, int64_t processor_time) {
     ADD(board->counters[SAMPLES], samples);

@@ -184,7 +184,7 @@ def test_a_file_that_the_job_has_closed_is_unlocked(jobs, mode):
             return sample
 
         with h5py.File("order.h5", "{mode}") as file:
-            absorb(next(iter(DataLoader(Indexed(get), 4))))
+            absorb(next(batches := iter(DataLoader(Indexed(get), 4))))
         with h5py.File("order.h5", "a") as file:
             assert scouts() or not status()
         train([])
@@ -204,7 +204,7 @@ def test_a_scout_keeps_no_lock_on_the_source_of_a_copy(jobs):
 
         with open(inner.files[100], "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
-            next(iter(DataLoader(Indexed(get), 4)))
+            next(batches := iter(DataLoader(Indexed(get), 4)))
         with open(inner.files[100], "rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         assert scouts() or not status()

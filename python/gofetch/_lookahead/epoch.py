@@ -10,6 +10,7 @@ from typing import Any
 
 from .._runtime import abi_gen, native
 from .._scout import iterable, map_style
+from .plan_end import PlanEnd
 from .process import Outcome, Scout
 
 _HORIZON, _HORIZON_LIMIT = 1 << 16, 1 << 19  # samples that one scout looks ahead
@@ -57,7 +58,8 @@ class History:
 class Epoch:
     """Follows one pass over a sampler."""
 
-    def __init__(self, history: History, source: int) -> None:
+    def __init__(self, history: History, reader: object, source: int) -> None:
+        self._end = PlanEnd(reader)
         self.source = source
         self._history = history
         self._began = time.monotonic()
@@ -70,8 +72,17 @@ class Epoch:
     def count_received(self) -> tuple[int, int]:
         self._received += 1
         if self._scout is not None:
-            self._scout.shared.passed = self._received
+            shared = self._scout.shared
+            shared.passed = self._received
+            if shared.outcome == Outcome.END and self._received >= shared.planned:
+                self._end.spare_scout()
         return self._plan.id, self._received
+
+    def end(self, exhausted: bool = False) -> None:
+        """Called when the reader will take no more batches of this pass."""
+        if exhausted:
+            self._end.spare_scout()
+        self._end.now()
 
     def drew(self, batch: Any, describe: Callable[[], map_style.Loader]) -> None:
         """Called with each batch of indices that the real sampler has just given."""
@@ -94,6 +105,7 @@ class Epoch:
             work = functools.partial(map_style.plan_epoch, self._loader(describe), self._plan, batch, number, horizon)
             self._scout, self._first = history.send(work, horizon + 1, planned), number
             self._scout.shared.drawn = number
+            self._end.follow(self._plan.id, self._scout)
             self._unchecked.clear()
 
     def _loader(self, describe: Callable[[], map_style.Loader]) -> map_style.Loader:
@@ -105,6 +117,7 @@ class Epoch:
         if self._scout is not None:
             self._scout.dismiss()
             native.drop(self._plan.id)
+            self._end.follow(0)
         self._scout, self._plan = None, native.Plan(self._history.name, "samples", _new_plan_id())
 
     def _check(self, scout: Scout) -> None:
@@ -166,8 +179,9 @@ class Epoch:
 class Stream:
     """Follows one pass over an IterableDataset, in the process that reads it."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, reader: object) -> None:
         self._history = History(number)
+        self._end = PlanEnd(reader)
         self._first_count = self._count = native.opened_count()
         self._astray = False  # the job has opened a file that the scout has not named
         self._position = 0  # how many of the scout's files the job has gone through
@@ -179,9 +193,13 @@ class Stream:
             plan = native.Plan(history.name, "stream", _new_plan_id(), reader=os.getpid())
             self._count = native.opened_count()
             work = functools.partial(iterable.plan_stream, iterator, plan, self._count > self._first_count)
-            history.send(work, _HORIZON, 0)
+            self._end.follow(plan.id, history.send(work, _HORIZON, 0))
             history.failures += self._astray
             self._position, self._astray = 0, False
+
+    def end(self) -> None:
+        """Called when the dataset's iterator is exhausted."""
+        self._end.now()
 
     def _due(self) -> bool:
         scout = self._history.scout

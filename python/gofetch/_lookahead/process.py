@@ -133,5 +133,9 @@ class Scout:
                 self.shared.outcome = self.shared.outcome or Outcome.FAILED
         return Outcome(self.shared.outcome)
 
+    def dismissal(self) -> "ctypes._Pointer[ctypes.c_int64]":
+        """The word that `dismiss` sets."""
+        return ctypes.pointer(ctypes.c_int64.from_buffer(self._memory, _Shared.dismissed.offset))
+
     def dismiss(self) -> None:
         self.shared.dismissed = 1

@@ -1,4 +1,4 @@
-"""The interposer's functions (preload/python_api.c, adopt.c and scout_*.c), and the plan messages that they carry."""
+"""The interposer's functions (preload/python_api.c, redirect and scout), and the plan messages that they carry."""
 
 import ctypes
 import json
@@ -35,6 +35,7 @@ opened_count = _declare(_quick, "opened_count", c_int64)
 key = _declare(_quick, "key", c_int64, c_char_p)
 fetching = _declare(_quick, "fetching", c_bool, c_bool)
 received = _declare(_quick, "received", None, c_int64, c_int64, c_int64)
+end_plan = _declare(_quick, "end_plan", None, c_void_p, ctypes.py_object)
 made = _declare(_quick, "made", None, c_int64, c_int64, c_int64)
 workers = _declare(_quick, "workers", None, c_int64)
 worker = _declare(_quick, "worker", None, c_int)
@@ -100,16 +101,25 @@ _ENTRY = struct.Struct(abi_gen.PLAN_ENTRY)
 
 
 class Plan:
-    """Where entries go. Ids rise, and a plan replaces its loader's earlier ones."""
+    """Where entries go. Ids rise, and a plan replaces its loader's earlier ones.
+
+    It lasts no longer than its owner, which is this process unless another is named.
+    """
 
     def __init__(
-        self, loader: str, kind: Literal["samples", "stream", "sweep", "held"], id: int, reader: int = 0
+        self,
+        loader: str,
+        kind: Literal["samples", "stream", "sweep", "held"],
+        id: int,
+        *,
+        owner: int = 0,
+        reader: int = 0,
     ) -> None:
-        self.id = id
-        self._header = {"loader": loader, "kind": kind, "plan": id, "reader": reader}
+        self.id, self.owner = id, owner or os.getpid()
+        self._header = {"loader": loader, "kind": kind, "plan": id, "owner": self.owner, "reader": reader}
 
     def send(self, entries: Iterable[Entry], end: int = 0) -> bool:
-        parts = [json.dumps({**self._header, "end": end}).encode(), b"\n"]
+        parts = [json.dumps({**self._header, "sender": os.getpid(), "end": end}).encode(), b"\n"]
         for batch, offset, length, path in entries:
             parts += _ENTRY.pack(batch, offset, length, len(path)), path
         body = b"".join(parts)

@@ -165,7 +165,7 @@ class _StreamFinder(Watcher):
 
 def plan_stream(iterator: Iterator[Any], plan: native.Plan, under_way: bool, scout: Scout) -> Outcome:
     """Plans from where the iterator stands, which is inside some file if it is under way."""
-    names, containers, iterators = _Names(plan, scout), Containers(), iterator_walk.inner_iterators(iterator)
+    names, containers, iterators = _Names(plan, scout), Containers(plan.owner), iterator_walk.inner_iterators(iterator)
     finder = _StreamFinder(names, iterators, trusting=not under_way)
     containers.watch()
 

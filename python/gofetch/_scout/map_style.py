@@ -109,7 +109,7 @@ class _Planner:
     def __init__(self, loader: Loader, plan: native.Plan, scout: Scout, batch_size: int) -> None:
         self._loader, self._plan, self._scout = loader, plan, scout
         self._finder = FileFinder(loader.get, first_only=loader.cautious)
-        self._containers = Containers()
+        self._containers = Containers(plan.owner)
         self._prepared = prepared.held(loader.dataset)
         self._known: dict[int, list[bytes]] = {}
         self._started = self._ranges = self._looked_around = False

@@ -68,7 +68,8 @@ def _at_source(path: bytes) -> bool:
 class Containers:
     """The open or mapped files that a scout watches, and what samples have touched of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: int) -> None:
+        self._owner = owner
         self._watched: dict[int, _Handle] = {}
         self._reported: dict[bytes, int] = {}  # with their sizes
         self._touches = ctypes.c_void_p()
@@ -109,7 +110,7 @@ class Containers:
         suffixes = {suffix_of(path) for path in touched} - {b""}
         alike = {handle.path for handle in self._watched.values() if suffix_of(handle.path) in suffixes}
         paths = [*sorted(touched), *sorted(alike - touched - self._reported.keys())]
-        native.Plan("", "held", time.monotonic_ns()).send((0, 0, 0, path) for path in paths)
+        native.Plan("", "held", time.monotonic_ns(), owner=self._owner).send((0, 0, 0, path) for path in paths)
         self._reported.update((path, _size(path)) for path in paths)
         return True
 

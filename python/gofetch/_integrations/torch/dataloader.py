@@ -35,8 +35,9 @@ class _Beside(Generic[_T]):
 
     def put(self, owner: object, value: _T) -> _T:
         number, items = id(owner), self._items
+        # The callback is no Python code, in which the exception of a signal handler would be discarded.
         with contextlib.suppress(TypeError):  # such as a list used as a sampler
-            items[number] = weakref.ref(owner, lambda _: items.pop(number, None)), value
+            items[number] = weakref.ref(owner, functools.partial(items.pop, number)), value
         return value
 
 
@@ -64,6 +65,8 @@ def patch() -> None:
             (fetch._MapDatasetFetcher, "fetch", _fetch),
             (fetch._IterableDatasetFetcher, "fetch", _fetch_from_stream),
         ]
+        if hasattr(dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers"):
+            hooks.append((dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers", _close))
         if any(hooked(getattr(owner, name)) for owner, name, _ in hooks):
             return
         for iterator in single, dataloader._MultiProcessingDataLoaderIter:
@@ -121,7 +124,15 @@ def _reset(original: Callable[..., Any], iterator: Any, loader: Any, *arguments:
     _generators.put(iterator, getattr(loader, "generator", None))
     if epoch := _epochs.get(iterator):
         epoch.source = 0
+        epoch.end()
     return result
+
+
+def _close(original: Callable[..., Any], iterator: Any, finalizing: Callable[[], bool] = sys.is_finalizing) -> Any:
+    """Also runs while the interpreter exits, when this module's names may be gone."""
+    if not finalizing() and (epoch := _epochs.get(iterator)):
+        epoch.end(exhausted=getattr(iterator, "_tasks_outstanding", None) == 0)
+    return original(iterator)
 
 
 def _count_epoch(loader: Any) -> None:
@@ -143,9 +154,11 @@ def _drew(iterator: Any, index: Any) -> None:
         return
     epoch = _epochs.get(iterator)
     if epoch is None or epoch.source != id(iterator._sampler_iter):
+        if epoch is not None:
+            epoch.end()
         sampler = iterator._index_sampler
         history = _histories.get(sampler) or _histories.put(sampler, History(id(sampler)))
-        epoch = _epochs.put(iterator, Epoch(history, id(iterator._sampler_iter)))
+        epoch = _epochs.put(iterator, Epoch(history, iterator, id(iterator._sampler_iter)))
     epoch.drew(index, lambda: _describe(iterator))
 
 
@@ -179,7 +192,12 @@ def _time_batches(kind: type) -> None:
         began = time.monotonic_ns()
         if type(iterator) is kind:
             _safely(loop.loop_asks, iterator)
-        batch = original(iterator, *arguments, **keywords)
+        try:
+            batch = original(iterator, *arguments, **keywords)
+        except StopIteration:
+            if epoch := _epochs.get(iterator):
+                epoch.end(exhausted=True)
+            raise
         if type(iterator) is kind and not Scout.inside:  # and not a subclass, which has a hook of its own
             epoch = _epochs.get(iterator)
             native.received(*(epoch.count_received() if epoch else (0, 0)), time.monotonic_ns() - began)
@@ -217,10 +235,18 @@ def _name_worker() -> None:
 
 def _fetch_from_stream(original: Callable[..., Any], fetcher: Any, *arguments: Any, **keywords: Any) -> Any:
     _safely(_streaming, fetcher)
-    return _fetch(original, fetcher, *arguments, **keywords)
+    exhausted = False
+    try:
+        return _fetch(original, fetcher, *arguments, **keywords)
+    except StopIteration:
+        exhausted = True
+        raise
+    finally:
+        if (exhausted or getattr(fetcher, "ended", False)) and (stream := _streams.get(fetcher)):
+            stream.end()
 
 
 def _streaming(fetcher: Any) -> None:
     if not fetcher.ended and native.plans_wanted():
-        stream = _streams.get(fetcher) or _streams.put(fetcher, Stream(id(fetcher.dataset)))
+        stream = _streams.get(fetcher) or _streams.put(fetcher, Stream(id(fetcher.dataset), fetcher))
         stream.fetching(fetcher.dataset_iter)
