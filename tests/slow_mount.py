@@ -127,6 +127,7 @@ def slow_mount(
     read: float = 0,
     mbps: float = 0,
     forget: bool = False,
+    no_ctime: bool = False,
     stream: bool = False,
     ttl: float = 60,
     allow_other: bool = False,
@@ -138,6 +139,7 @@ def slow_mount(
     times = {"lookup": lookup, "open": open, "read": read, "ttl": ttl}
     flags = [f"--{name}={seconds:.9f}s" for name, seconds in times.items()]
     flags += [f"--mbps={mbps}", f"--forget={forget}", f"--stream={stream}", f"--allow-other={allow_other}", "--control"]
+    flags += [f"--no-ctime={no_ctime}"]
     pipe = subprocess.PIPE
     with subprocess.Popen([SLOWFS, *flags, source, path], stdin=pipe, stdout=pipe, stderr=pipe, text=True) as server:
         assert server.stdout

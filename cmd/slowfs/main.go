@@ -36,6 +36,7 @@ func main() {
 	stream := flag.Bool("stream", false, "keep one stream for each handle, as bucket mounts do; -read is then paid for each stream")
 	flag.Float64Var(&streaming.MBps, "stream-mbps", 0, "megabytes a second for one stream (0 is no limit)")
 	flag.Int64Var(&streaming.InFlight, "in-flight", slowfs.UsualInFlight, "`bytes` that are lost when a stream is abandoned")
+	flag.BoolVar(&options.NoCtime, "no-ctime", false, "give a file's modification time as its change time")
 	flag.DurationVar(&options.TTL, "ttl", time.Minute, "how long the kernel remembers names and attributes")
 	flag.BoolVar(&options.AllowOther, "allow-other", false, "let other users in")
 	control := flag.Bool("control", false, "answer JSON requests from standard input, and unmount when it ends")

@@ -32,6 +32,7 @@ func (n *node) WrapChild(_ context.Context, child fs.InodeEmbedder) fs.InodeEmbe
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	n.fs.ledger.count(path.Join(n.Path(nil), name), func(c *Counts) { c.Lookups++ })
 	time.Sleep(n.fs.link.current().Lookup)
+	defer n.fs.hideCtime(&out.Attr)
 	return n.LoopbackNode.Lookup(ctx, name, out)
 }
 

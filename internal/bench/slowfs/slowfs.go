@@ -29,6 +29,8 @@ type Options struct {
 	Delays Delays
 	// Forget drops a file's cached pages at each open, as object store mounts do.
 	Forget bool
+	// NoCtime gives each file's modification time as its change time, as object store mounts do.
+	NoCtime bool
 	// Streaming, if set, gives each handle a stream. Otherwise every read is a request of its own.
 	Streaming *Streaming
 	// TTL is how long the kernel may remember names and attributes.
@@ -41,6 +43,7 @@ type Options struct {
 type FS struct {
 	mountpoint string
 	forget     bool
+	noCtime    bool
 	streaming  *Streaming
 	server     *fuse.Server
 	link       link
@@ -63,7 +66,7 @@ func Mount(source, mountpoint string, options Options) (*FS, error) {
 		return nil, fmt.Errorf("source %s: %w", source, err)
 	}
 
-	f := &FS{mountpoint: mountpoint, forget: options.Forget, streaming: options.Streaming}
+	f := &FS{mountpoint: mountpoint, forget: options.Forget, noCtime: options.NoCtime, streaming: options.Streaming}
 	f.SetDelays(options.Delays)
 	f.SetFault(Fault{})
 	f.Reset()
