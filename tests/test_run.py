@@ -197,6 +197,30 @@ def test_a_python_without_torch_fails_as_it_would_alone(work):
     assert len(run.own_lines) == 1
 
 
+def test_the_log_has_the_records_of_supervisor_engine_and_job(work):
+    body = """
+        from _gofetch._runtime import native
+        native.attach()
+        native.log("from the hooks")
+        print("ready", flush=True)
+        input()
+    """
+    env, log = environment(GOFETCH_LOG="log", GOFETCH_PROFILE="profiles"), work.path / "log"
+    with work.start(work.script(body, torch=False), env=env) as job:
+        job.expect("ready")
+        wait_until(lambda: 'level=WARN msg="from the hooks"' in log.read_text())
+        job.resume()
+        assert job.finish().job_stderr == ""
+    assert 'msg="started the job"' in log.read_text() and 'msg="the job ended"' in log.read_text()
+    assert len([file for file in (work.path / "profiles").iterdir() if file.stat().st_size]) == 2
+
+
+def test_a_log_that_cannot_be_written_costs_one_line(work):
+    run = work.run(["echo", "ran"], env={"GOFETCH_LOG": "missing/log"})
+    assert (run.stdout, run.job_stderr) == ("ran\n", "")
+    assert "GOFETCH_LOG was not written" in run.stderr
+
+
 def test_a_closed_reader_of_the_summary_changes_nothing(work):
     with work.start(["sh", "-c", "read line; exit 3"]) as job:
         job.process.stderr.close()

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gofetch/internal/engine"
+	"gofetch/internal/logging"
 	"gofetch/internal/supervisor"
 )
 
@@ -17,7 +18,7 @@ func engineCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			engine.Run(ctx, in.Board, in.Listener, in.Settings)
+			logging.Profile(func() { engine.Run(ctx, in.Board, in.Listener, in.Settings) })
 			return nil
 		},
 	}

@@ -14,6 +14,7 @@ import (
 
 	"gofetch/internal/config"
 	"gofetch/internal/escape"
+	"gofetch/internal/logging"
 )
 
 // version is set at build time from the Python package's version.
@@ -26,6 +27,7 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 
 // Main runs one command line and returns the status to exit with.
 func Main(ctx context.Context, args []string) int {
+	logging.Start()
 	root := &cobra.Command{
 		Use:           "gofetch",
 		Short:         "Make an unchanged training job read slow storage at local speed",

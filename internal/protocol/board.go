@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"sync/atomic"
 	"time"
@@ -114,6 +115,7 @@ func (b *Board) Note(sentence string) {
 		}
 	}
 	if int(used) < len(b.notes) {
+		slog.Info("note", "text", sentence)
 		setText(b.notes[used][:], sentence)
 		b.notesUsed.Store(used + 1)
 	}

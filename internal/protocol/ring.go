@@ -1,6 +1,8 @@
 package protocol
 
 import (
+	"context"
+	"log/slog"
 	"time"
 	"unsafe"
 
@@ -38,7 +40,7 @@ type Reader struct {
 // Reader continues where the last one stopped.
 func (b *Board) Reader() *Reader { return &Reader{board: b} }
 
-// Read appends the events that are ready.
+// Read appends the events that are ready. Those of kind Log go to the log instead.
 func (r *Reader) Read(events []Event) []Event {
 	b := r.board
 	r.rung = b.doorbell.Load()
@@ -56,7 +58,9 @@ func (r *Reader) Read(events []Event) []Event {
 		}
 		skipping = false
 		e, used, ok := r.decode(at, head-at)
-		if ok {
+		if ok && e.Kind == Log {
+			slog.Log(context.Background(), slog.Level(e.A), e.Text, "job_pid", e.PID)
+		} else if ok {
 			events = append(events, e)
 		}
 		at += used

@@ -70,8 +70,9 @@ func (d Daemon) Serve(settings config.Settings) error {
 			if received != unix.SIGCHLD {
 				return nil
 			}
-			if pid, _ := unix.Wait4(s.engine, nil, unix.WNOHANG, nil); pid == s.engine {
-				s.engineEnded()
+			var ending unix.WaitStatus
+			if pid, _ := unix.Wait4(s.engine, &ending, unix.WNOHANG, nil); pid == s.engine {
+				s.engineEnded(ending)
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -61,6 +62,7 @@ func Run(command []string, settings config.Settings, daemon string, started func
 	if err != nil {
 		environment = os.Environ()
 		w.failure = "the job ran without prefetching: " + err.Error()
+		slog.Warn(w.failure)
 	}
 	defer w.stop()
 	if w.job, err = start(program, command, environment); err != nil {
@@ -69,6 +71,7 @@ func Run(command []string, settings config.Settings, daemon string, started func
 	if w.session != nil {
 		w.board.JobPID.Store(int32(w.job))
 	}
+	slog.Info("started the job", "job_pid", w.job, "command", w.command)
 	started(w.status)
 	for {
 		select {
@@ -77,6 +80,7 @@ func Run(command []string, settings config.Settings, daemon string, started func
 		case <-endings:
 			if ending, ended := w.reap(); ended {
 				elapsed := time.Since(began)
+				slog.Info("the job ended", "job_pid", w.job, "status", exitStatus(ending))
 				w.stop()
 				return Result{ending, elapsed, w.status()}, nil
 			}
@@ -153,7 +157,7 @@ func (w *watch) reap() (unix.WaitStatus, bool) {
 		case pid == w.job:
 			return ending, true
 		case w.session != nil && pid == w.session.engine:
-			w.session.engineEnded()
+			w.session.engineEnded(ending)
 		}
 	}
 }
@@ -222,11 +226,13 @@ func start(program string, command, environment []string) (int, error) {
 }
 
 // ExitStatus is the job's ending as a shell reports it.
-func (r Result) ExitStatus() int {
-	if r.Ending.Signaled() {
-		return 128 + int(r.Ending.Signal())
+func (r Result) ExitStatus() int { return exitStatus(r.Ending) }
+
+func exitStatus(ending unix.WaitStatus) int {
+	if ending.Signaled() {
+		return 128 + int(ending.Signal())
 	}
-	return r.Ending.ExitStatus()
+	return ending.ExitStatus()
 }
 
 // EndAlike kills this process with the signal that killed the job. It returns if the job exited,

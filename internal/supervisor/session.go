@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"os/signal"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/config"
+	"gofetch/internal/logging"
 	"gofetch/internal/protocol"
 )
 
@@ -25,7 +27,7 @@ const (
 	settingsVariable  = "GOFETCH_ENGINE_SETTINGS"
 	boardFD, socketFD = 3, 4
 	stopPatience      = 250 * time.Millisecond
-	// longPatience is for an engine that has a trace to finish or prepared samples to clear.
+	// longPatience is for an engine that has a trace or a profile to finish, or prepared samples to clear.
 	longPatience = 5 * time.Second
 	// An engine that dies within shortLife restartLimit times in a row is not started again.
 	shortLife    = time.Second
@@ -114,13 +116,11 @@ func (s *session) startEngine() error {
 	}
 	defer null.Close()
 	log := null
-	if path := os.Getenv("GOFETCH_LOG"); path != "" {
-		if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
-			s.board.Note("GOFETCH_LOG was not written: " + err.Error())
-		} else {
-			defer file.Close()
-			log = file
-		}
+	if file, err := logging.Open(); err != nil {
+		s.board.Note(protocol.LogVariable + " was not written: " + err.Error())
+	} else if file != nil {
+		defer file.Close()
+		log = file
 	}
 	program, err := os.Executable()
 	if err != nil {
@@ -134,11 +134,13 @@ func (s *session) startEngine() error {
 		Sys:   &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
 	})
 	s.board.EnginePID.Store(int32(s.engine))
+	slog.Info("starting an engine", "engine_pid", s.engine, "incarnation", s.board.Incarnation.Load())
 	return err
 }
 
 // engineEnded starts a successor, unless engines keep dying.
-func (s *session) engineEnded() {
+func (s *session) engineEnded(ending unix.WaitStatus) {
+	slog.Warn("the engine ended", "engine_pid", s.engine, "status", exitStatus(ending))
 	if s.shortLives++; time.Since(s.engineBegan) > shortLife {
 		s.shortLives = 0
 	}
@@ -167,7 +169,7 @@ func (s *session) stop() {
 		return
 	}
 	began, patience := time.Now(), stopPatience
-	if s.board.Decoded.PreparedMade.Load() > 0 {
+	if s.board.Decoded.PreparedMade.Load() > 0 || logging.Profiling() {
 		patience = longPatience
 	}
 	if _, asked := s.settings.Learning.ModelPath(); asked || s.settings.Learning.Records() {
@@ -199,6 +201,9 @@ func Inherit(ctx context.Context) (context.Context, Inherited, error) {
 	var in Inherited
 	if json.Unmarshal([]byte(os.Getenv(settingsVariable)), &in.Settings) != nil {
 		return nil, in, errors.New("the engine is started by `gofetch run` and `gofetch daemon`, not by hand")
+	}
+	if os.Getenv(protocol.LogVariable) != "" {
+		logging.To(os.Stderr) // which the supervisor has opened, so that a crash is logged too
 	}
 	var err error
 	if in.Board, err = protocol.Open(os.NewFile(boardFD, "board")); err != nil {
