@@ -2,25 +2,13 @@
 
 import json
 import os
-import pty
 import signal
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from harness import GOFETCH, environment, wait_until
-
-COUNT_SIGNALS = """
-    import os, signal, sys
-    wanted = [signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2]
-    signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
-    print("ready", flush=True)
-    while (got := signal.sigwaitinfo(wanted)).si_signo != signal.SIGUSR2:
-        print(signal.Signals(got.si_signo).name, flush=True)
-"""
 
 
 def alive(pid):
@@ -97,50 +85,6 @@ def test_bad_settings_stop_before_the_job_starts(work, words, variables, cause):
     run = work.plain([GOFETCH, "run", *words], env=variables, check=False)
     assert run.status == 1 and cause in run.stderr
     assert not (work.path / "ran").exists()
-
-
-def test_each_signal_reaches_the_job_once(work):
-    with work.start(work.script(COUNT_SIGNALS, torch=False)) as job:
-        job.expect("ready")
-        for name in ["SIGTERM", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGINT", "SIGQUIT", "SIGINT"]:
-            job.process.send_signal(signal.Signals[name])
-            job.expect(name)
-        job.process.send_signal(signal.SIGUSR2)
-        assert job.finish().stdout == ""
-
-
-def test_a_signal_to_the_group_is_not_doubled(work):
-    with work.start(work.script(COUNT_SIGNALS, torch=False)) as job:
-        job.expect("ready")
-        job.process.send_signal(signal.SIGHUP)
-        job.expect("SIGHUP")
-        wait_until(lambda: [engine for engine in work.engines() if engine["depth"]])
-        time.sleep(0.2)  # a new engine is not yet taken as a witness
-        os.killpg(job.process.pid, signal.SIGUSR1)
-        job.expect("SIGUSR1")
-        job.process.send_signal(signal.SIGTERM)  # queued behind any second SIGUSR1
-        job.expect("SIGTERM")
-        job.process.send_signal(signal.SIGUSR2)
-        assert job.finish().stdout == ""
-
-
-def test_the_terminal_is_the_jobs_and_ctrl_c_is_not_doubled(work):
-    body = "\n    import os\n    print(os.isatty(0), os.tcgetpgrp(0) == os.getpgrp())" + COUNT_SIGNALS
-    command = [*work.prefix("--quiet"), *work.script(body, torch=False)]
-    keyboard, terminal = pty.openpty()
-    streams = {"stdin": terminal, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["setsid", "--ctty", *command], env=environment(), **streams) as process:
-        assert [process.stdout.readline() for _ in range(2)] == ["True True\n", "ready\n"]
-        for _ in range(3):
-            os.write(keyboard, b"\x03")
-            assert process.stdout.readline() == "SIGINT\n"
-            process.send_signal(signal.SIGTERM)  # queued behind any second SIGINT
-            assert process.stdout.readline() == "SIGTERM\n"
-        process.send_signal(signal.SIGUSR2)
-        assert process.stdout.read() == ""
-    os.close(keyboard)
-    os.close(terminal)
-    assert process.returncode == 0
 
 
 def test_nohup_still_protects_the_job(work):

@@ -242,12 +242,12 @@ type header struct {
 
 // statusFields are the part of the header that the job does not look at.
 type statusFields struct {
-	EnginePID  atomic.Int32
-	JobPID     atomic.Int32
-	Interrupts atomic.Uint32 // signals that reached the engine, and so the whole group
-	notesUsed  atomic.Uint32
-	started    int64
-	cacheDir   [1024]byte
-	command    [1024]byte
-	notes      [16][512]byte
+	EnginePID atomic.Int32
+	JobPID    atomic.Int32
+	Stopping  atomic.Uint32 // the engine's next TERM is the supervisor's
+	notesUsed atomic.Uint32
+	started   int64
+	cacheDir  [1024]byte
+	command   [1024]byte
+	notes     [16][512]byte
 }

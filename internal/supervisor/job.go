@@ -35,9 +35,6 @@ type StartError struct {
 
 func (e *StartError) Error() string { return e.cause.Error() }
 
-// forwarded are the signals that users and schedulers send to a job.
-var forwarded = []os.Signal{unix.SIGTERM, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU}
-
 // Run runs a command with an engine beside it, or with the daemon at the given socket. Whatever
 // keeps GoFetch from helping becomes a note, and the command is run all the same.
 // Once the job has started, started is given a way to read its status, which is safe for concurrent use.
@@ -47,17 +44,12 @@ func Run(command []string, settings config.Settings, daemon string, started func
 	if err != nil {
 		return Result{}, err
 	}
-	signals, endings := make(chan os.Signal, 64), make(chan os.Signal, 1)
-	for _, s := range forwarded {
-		if !signal.Ignored(s) { // as under nohup: the job inherits that
-			signal.Notify(signals, s)
-		}
-	}
+	signals, endings := catchSignals(), make(chan os.Signal, 1)
 	signal.Notify(endings, unix.SIGCHLD)
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // scouts are orphans, and a container's first process may not reap
 
 	began := time.Now()
-	w := watch{command: config.HideSecrets(strings.Join(command, " "))}
+	w := supervision{command: config.HideSecrets(strings.Join(command, " "))}
 	environment, err := w.attach(settings, daemon)
 	if err != nil {
 		environment = os.Environ()
@@ -65,6 +57,8 @@ func Run(command []string, settings config.Settings, daemon string, started func
 		slog.Warn(w.failure)
 	}
 	defer w.stop()
+	forwarder, toForward := newForwarder(command), make(chan syscall.Signal)
+	defer forwarder.stop()
 	if w.job, err = start(program, command, environment); err != nil {
 		return Result{}, err
 	}
@@ -72,11 +66,12 @@ func Run(command []string, settings config.Settings, daemon string, started func
 		w.board.JobPID.Store(int32(w.job))
 	}
 	slog.Info("started the job", "job_pid", w.job, "command", w.command)
+	forwarder.start(signals, w.job, toForward)
 	started(w.status)
 	for {
 		select {
-		case s := <-signals:
-			w.forward(s.(syscall.Signal))
+		case s := <-toForward:
+			_ = unix.Kill(w.job, s) // it is reaped only below, so the number is still its own
 		case <-endings:
 			if ending, ended := w.reap(); ended {
 				elapsed := time.Since(began)
@@ -88,17 +83,17 @@ func Run(command []string, settings config.Settings, daemon string, started func
 	}
 }
 
-type watch struct {
-	command    string
-	job        int
-	session    *session // nil with a daemon, or with no engine at all
-	board      *protocol.Board
-	before     protocol.Status // a daemon's, when the job joined
-	failure    string
-	interrupts uint32 // those of the engine's that have been matched with one of ours
+// supervision is one job and what serves it.
+type supervision struct {
+	command string
+	job     int
+	session *session // nil with a daemon, or with no engine at all
+	board   *protocol.Board
+	before  protocol.Status // a daemon's, when the job joined
+	failure string
 }
 
-func (w *watch) attach(settings config.Settings, daemon string) ([]string, error) {
+func (w *supervision) attach(settings config.Settings, daemon string) ([]string, error) {
 	hooks, err := findHooks()
 	if err != nil {
 		return nil, err
@@ -122,14 +117,14 @@ func (w *watch) attach(settings config.Settings, daemon string) ([]string, error
 	return hooks.environment(environment, w.session.address())
 }
 
-func (w *watch) stop() {
+func (w *supervision) stop() {
 	if w.session != nil {
 		w.session.stop()
 		w.session = nil
 	}
 }
 
-func (w *watch) status() protocol.Status {
+func (w *supervision) status() protocol.Status {
 	status := protocol.Status{Notes: []string{}}
 	if w.board != nil {
 		status = w.board.Status()
@@ -146,7 +141,7 @@ func (w *watch) status() protocol.Status {
 }
 
 // reap collects every child that has ended, and reports the job's end.
-func (w *watch) reap() (unix.WaitStatus, bool) {
+func (w *supervision) reap() (unix.WaitStatus, bool) {
 	for {
 		var ending unix.WaitStatus
 		pid, err := unix.Wait4(-1, &ending, unix.WNOHANG, nil)
@@ -160,40 +155,6 @@ func (w *watch) reap() (unix.WaitStatus, bool) {
 			w.session.engineEnded(ending)
 		}
 	}
-}
-
-func (w *watch) forward(s syscall.Signal) {
-	// `pkill gofetch` looks like a signal to the group, and must end the job.
-	if s == unix.SIGTERM || !w.reachedJob(s) {
-		_ = unix.Kill(w.job, s) // if it has just ended, that is about to be seen
-	}
-}
-
-// reachedJob reports whether a signal went to the whole process group, as the terminal's does,
-// rather than to this process alone. Go hides a signal's sender, so the engine is the witness.
-func (w *watch) reachedJob(sent syscall.Signal) bool {
-	if group, err := unix.Getpgid(w.job); err != nil || group != unix.Getpgrp() {
-		return false
-	}
-	if s := w.session; s != nil && s.engine != 0 && time.Since(s.engineBegan) > 200*time.Millisecond && w.board.Status().State != "unresponsive" {
-		for began := time.Now(); time.Since(began) < 150*time.Millisecond; time.Sleep(time.Millisecond) {
-			if seen := w.board.Interrupts.Load(); seen != w.interrupts {
-				w.interrupts++
-				return true
-			}
-		}
-		return false
-	}
-	if sent != unix.SIGINT && sent != unix.SIGQUIT {
-		return false
-	}
-	terminal, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(terminal)
-	foreground, err := unix.IoctlGetInt(terminal, unix.TIOCGPGRP)
-	return err == nil && foreground == unix.Getpgrp()
 }
 
 func findProgram(name string) (string, error) {

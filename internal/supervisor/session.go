@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"os/signal"
 	"syscall"
 	"time"
 
@@ -178,6 +177,7 @@ func (s *session) stop() {
 			time.Sleep(time.Millisecond)
 		}
 	}
+	s.board.Stopping.Store(1)
 	_ = unix.Kill(s.engine, unix.SIGTERM)
 	for ; time.Since(began) < patience+stopPatience; time.Sleep(500 * time.Microsecond) {
 		if pid, err := unix.Wait4(s.engine, nil, unix.WNOHANG, nil); pid != 0 && !errors.Is(err, unix.EINTR) {
@@ -215,18 +215,13 @@ func Inherit(ctx context.Context) (context.Context, Inherited, error) {
 	}
 	in.Listener = listener.(*net.UnixListener)
 
-	// The engine is in the job's process group, and signals to the group are meant for the job.
-	signals := make(chan os.Signal, 16)
-	for _, s := range forwarded {
-		if !signal.Ignored(s) {
-			signal.Notify(signals, s)
-		}
-	}
+	// Signals to the process group, or to every process, are meant for the job, which may go on reading after them.
+	signals := catchSignals()
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
-		for <-signals != unix.SIGTERM {
-			in.Board.Interrupts.Add(1)
+		for in.Board.Stopping.Load() == 0 {
+			<-signals
 		}
 	}()
 	return ctx, in, nil
