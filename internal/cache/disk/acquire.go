@@ -27,7 +27,7 @@ const (
 	Spare Need = iota
 	// Ahead may also evict what this job has finished with.
 	Ahead
-	// Urgent may evict anything that is neither leased nor pinned.
+	// Urgent may evict anything that is not leased, pinned, open or mapped.
 	Urgent
 	// Unshared may evict whatever no other engine reads. It suits a caller that leases all that it wants kept.
 	Unshared
@@ -129,7 +129,7 @@ func (s *Store) acquire(r Request) (entry, error) {
 		if e.pinned != 0 && !r.Pin {
 			r.Pin, r.Dataset = true, Dataset(e.dataset)
 		}
-		s.drop(r.Key)
+		s.retire(e)
 		e = nil
 	}
 	if e == nil {
@@ -258,6 +258,7 @@ func (s *Store) applyReleases() {
 		}
 		delete(s.leases.held, key)
 		if e := s.index.find(key); e != nil {
+			s.open.released(e)
 			if e.leases &^= s.bit(); e.evictable() {
 				s.barren.all, s.barren.copies, s.barren.unshared = false, false, false
 			}

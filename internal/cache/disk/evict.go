@@ -136,13 +136,15 @@ func (s *Store) evictPassedBy() bool {
 }
 
 func (s *Store) evictOffered(need Need) bool {
+	if s.evictClosedOffer() {
+		return true
+	}
 	for {
 		key, ok := s.nextOffer(need)
 		if !ok {
 			return false
 		}
-		if e := s.index.find(key); e != nil && e.evictable() {
-			s.drop(key)
+		if s.evictOffer(key) {
 			return true
 		}
 	}
@@ -180,7 +182,7 @@ func (s *Store) evictNext(wanted func(*entry) bool) bool {
 	const stride = 0x9e3779b1
 	for range s.index.table {
 		s.hand = (s.hand + stride) & (len(s.index.table) - 1)
-		if e := &s.index.table[s.hand]; e.evictable() && wanted(e) {
+		if e := &s.index.table[s.hand]; e.evictable() && wanted(e) && !s.inUse(e) {
 			s.drop(e.key)
 			return true
 		}

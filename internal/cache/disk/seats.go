@@ -156,6 +156,7 @@ func (s *Store) Tend() error {
 		}
 		s.index.seats[s.seat].heartbeat = monotonic()
 		s.barren = barren{}
+		s.open.forgetOld()
 		s.reap()
 		if !s.options.Visitor {
 			s.regrow()

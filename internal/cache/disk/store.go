@@ -77,6 +77,7 @@ type Store struct {
 	nonePassedBy bool
 	shares       [sample.Prepared + 1]int64
 	usesSamples  bool
+	open         openCopies
 
 	epochDone atomic.Bool
 	leases    leases
@@ -113,6 +114,7 @@ func Open(dir string, options Options) (*Store, error) {
 			return nil, err
 		}
 	}
+	s.open = newOpenCopies(s.root)
 	var err error
 	if s.lock, err = s.sys.open(s.path("lock"), unix.O_RDWR|unix.O_CREAT, 0o600); err != nil {
 		return nil, err
