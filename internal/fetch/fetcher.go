@@ -65,7 +65,7 @@ func New(o Options) *Fetcher {
 	if f.note == nil {
 		f.note = func(string) {}
 	}
-	f.mounts.allRemote = o.AllRemote
+	f.mounts.init(o.Settings, o.AllRemote)
 	f.limits = source.NewLimits(int(o.Settings.MaxInflight), int64(o.Settings.MaxBandwidth))
 	f.folders = s3.NewFolders(o.Settings, f.limits, f.note)
 	f.shared = shared.New(o.Settings, f.limits, traffic, f.note)
@@ -120,7 +120,7 @@ func (f *Fetcher) Stat(ctx context.Context, path string) (file source.File, err 
 }
 
 // Remote reports whether a file is on storage from which a copy is a gain.
-func (f *Fetcher) Remote(file *source.File) bool { return f.mounts.remote(file) }
+func (f *Fetcher) Remote(file *source.File) bool { return f.mounts.remote(file, f.hasCopy) }
 
 // KeepsPages reports whether pages loaded on a file's mount are still there for a later open.
 func (f *Fetcher) KeepsPages(ctx context.Context, file *source.File) bool {

@@ -1,52 +1,88 @@
 package fetch
 
 import (
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/cache/pagecache"
+	"gofetch/internal/config"
 	"gofetch/internal/host"
 	"gofetch/internal/source"
 )
 
-// mounts chooses between the two fast paths, by what a mount is and how it behaves.
+// mounts chooses between the two fast paths, copying and warming, by what a mount is and how it behaves.
 type mounts struct {
-	byPoint   sync.Map // of *behaviour
+	known     sync.Map // of *behaviour, by mountKey
 	anyRemote atomic.Bool
 	// allRemote lets tests copy local files, with no mount's cost in the way.
 	allRemote bool
+	// cacheDisk returns where copies would go. Its folder is empty if that is nowhere, or memory.
+	cacheDisk func() cacheDisk
+}
+
+type mountKey struct {
+	host.Mount
+	host.Origin
+}
+
+type cacheDisk struct {
+	folder string
+	mount  host.Mount
 }
 
 type behaviour struct {
+	// apart reports whether the mount is on another disk than the cache.
+	apart func() bool
+
 	mu            sync.Mutex
 	slow, keeping *bool
+	disk          source.DiskProbe
 }
 
-func (m *mounts) of(f *source.File) *behaviour {
-	b, ok := m.byPoint.Load(f.Mount)
+func (m *mounts) init(settings config.Settings, allRemote bool) {
+	m.allRemote = allRemote
+	m.cacheDisk = sync.OnceValue(func() cacheDisk {
+		dir := settings.CacheDir
+		if dir == "" {
+			dir, _ = host.DefaultCacheDir() // the cache reports that there is none
+		}
+		if dir == "" || settings.CacheSize == 0 {
+			return cacheDisk{}
+		}
+		folder, err := filepath.EvalSymlinks(host.NearestExisting(dir))
+		// The page cache keeps a disk's files in memory as well as a cache there would.
+		if mount := host.ReadMounts().Holding(folder); err == nil && mount.Kind() != host.Memory {
+			return cacheDisk{folder, mount}
+		}
+		return cacheDisk{}
+	})
+}
+
+func (m *mounts) of(place *source.Place) *behaviour {
+	key := mountKey{place.Mount, place.Origin}
+	b, ok := m.known.Load(key)
 	if !ok {
-		b, _ = m.byPoint.LoadOrStore(f.Mount, &behaviour{})
+		b, _ = m.known.LoadOrStore(key, &behaviour{apart: sync.OnceValue(func() bool {
+			cache := m.cacheDisk()
+			return cache.folder != "" && !host.ReadMounts().SameDisk(key.Mount, cache.mount)
+		})})
 	}
 	return b.(*behaviour)
 }
 
-// remote reports whether a file is worth copying. Where the type of mount does not say, its first readable file decides.
-func (m *mounts) remote(f *source.File) bool {
-	remote := m.allRemote || f.Mount.Kind() == host.Remote
-	if !remote && f.Mount.Kind() == host.Unknown {
-		b := m.of(f)
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if b.slow == nil {
-			slow, err := source.SlowToReopen(f.Path)
-			if err != nil {
-				return false
-			}
-			b.slow = &slow
-		}
-		remote = *b.slow
+// remote reports whether a file is worth copying. On a disk, one that has a copy is, whatever the disk measures now.
+func (m *mounts) remote(f *source.File, hasCopy func(source.Place) bool) bool {
+	remote := m.surelyRemote(f.Place)
+	switch kind := f.Mount.Kind(); {
+	case remote:
+	case kind == host.Unknown:
+		remote = m.of(&f.Place).slowToReopen(f.Path)
+	case kind == host.Disk:
+		b := m.of(&f.Place)
+		remote = b.apart() && (hasCopy(f.Place) || b.slowDisk(f.Real, m.cacheDisk().folder))
 	}
 	if remote {
 		m.anyRemote.Store(true)
@@ -54,10 +90,30 @@ func (m *mounts) remote(f *source.File) bool {
 	return remote
 }
 
+// slowToReopen lets the mount's first readable file decide.
+func (b *behaviour) slowToReopen(path string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.slow == nil {
+		slow, err := source.SlowToReopen(path)
+		if err != nil {
+			return false
+		}
+		b.slow = &slow
+	}
+	return *b.slow
+}
+
+func (b *behaviour) slowDisk(path, cacheFolder string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.disk.Measure(path, cacheFolder) == source.Slow
+}
+
 // keepsPages reports whether warming a file on this mount is of any use to a later open.
 // A busy machine can fake a loss, and another reader hide one, so two tries in five decide.
 func (m *mounts) keepsPages(f *source.File, load func() error) bool {
-	b := m.of(f)
+	b := m.of(&f.Place)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.keeping == nil {
@@ -85,9 +141,9 @@ func touch(name string) error {
 	return pagecache.Load(fd, 0, 1, false)
 }
 
-// mayBeRemote reports, without I/O, whether files at a place can have copies.
+// mayBeRemote reports, with no request to the mount, whether files at a place can have copies.
 func (m *mounts) mayBeRemote(place source.Place) bool {
-	return m.allRemote || place.Mount.Kind() != host.Disk
+	return m.allRemote || place.Mount.Kind() != host.Disk || m.of(&place).apart()
 }
 
 // surelyRemote reports, without I/O, whether all files at a place are remote.

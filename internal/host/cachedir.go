@@ -28,7 +28,7 @@ func DefaultCacheDir() (string, error) {
 
 func firstLocal(candidates []string, mounts Mounts) (string, error) {
 	for _, dir := range candidates {
-		existing := nearestExisting(dir)
+		existing := NearestExisting(dir)
 		var facts unix.Stat_t
 		if existing == dir && (unix.Lstat(dir, &facts) != nil || int(facts.Uid) != os.Geteuid()) {
 			continue
@@ -45,7 +45,8 @@ func firstLocal(candidates []string, mounts Mounts) (string, error) {
 	return "", errors.New("no writable folder on a local disk was found; name one with --cache-dir")
 }
 
-func nearestExisting(path string) string {
+// NearestExisting returns an absolute path, or the deepest folder above it that exists.
+func NearestExisting(path string) string {
 	for path != "/" {
 		if _, err := os.Lstat(path); err == nil {
 			break

@@ -114,7 +114,6 @@ func TestEightStoresFetchEachFileOnce(t *testing.T) {
 }
 
 func TestAKilledEnginesLeaseClaimAndBudgetLapse(t *testing.T) {
-	t.Parallel()
 	dir := t.TempDir()
 	s, other := open(t, dir, Options{Budget: 5 * unit}), start(t, dir, "hold")
 	must(t, s.Tend())
@@ -130,7 +129,6 @@ func TestAKilledEnginesLeaseClaimAndBudgetLapse(t *testing.T) {
 }
 
 func TestAStoppedEngineLosesItsClaimAndKeepsItsLease(t *testing.T) {
-	t.Parallel()
 	dir := t.TempDir()
 	s, other := open(t, dir, Options{}), start(t, dir, "hold")
 	must(t, other.Process.Signal(unix.SIGSTOP))
@@ -145,7 +143,6 @@ func TestAStoppedEngineLosesItsClaimAndKeepsItsLease(t *testing.T) {
 }
 
 func TestAHolderOfTheIndexIsNotWaitedForWithoutEnd(t *testing.T) {
-	t.Parallel()
 	dir := t.TempDir()
 	s := open(t, dir, Options{})
 	read(t, s, file("a"))
@@ -158,7 +155,6 @@ func TestAHolderOfTheIndexIsNotWaitedForWithoutEnd(t *testing.T) {
 }
 
 func TestEnginesKilledAtAnyMoment(t *testing.T) {
-	t.Parallel()
 	dir := t.TempDir()
 	s := open(t, dir, Options{Budget: 50 * unit})
 	for round := range 15 {
