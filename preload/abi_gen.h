@@ -8,6 +8,7 @@
 #define LOG_VARIABLE "GOFETCH_LOG"
 #define COPY_FOLDERS 32
 #define COPY_MODE 33536
+#define HANDOUT_PREFIX "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
 #define BOARD_MAGIC 0x3330647261426647ULL  // "GfBard03", whose end is the protocol's version
 #define SLOTS 65536
 #define WAYS 8
@@ -227,7 +228,8 @@ struct board {
     int64_t memory_budget;
     uint32_t sweep;
     uint32_t attached;  // processes of the job that have mapped the board
-    char unused_96[32];
+    uint32_t attached_pythons;
+    char unused_100[28];
     uint32_t doorbell;
     char unused_132[60];
     uint64_t head;

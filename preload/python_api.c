@@ -2,9 +2,6 @@
 #include "redirect/redirect.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
-
-#define SEND_SECONDS 2
 
 EXPORT bool gofetch_attach(const char *address) { return attach(address); }
 
@@ -78,25 +75,12 @@ EXPORT size_t gofetch_spell(const char *path, char *out) {
     return name.length;
 }
 
-static bool connect_engine(int fd) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = strnlen(board->socket, sizeof address.sun_path);
-    memcpy(address.sun_path, board->socket, length);
-    if (address.sun_path[0] == '@') address.sun_path[0] = 0;
-    struct timeval limit = {.tv_sec = SEND_SECONDS};
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    return SYS(setsockopt, fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) == 0 &&
-           SYS(connect, fd, &address, sizeof address.sun_family + length) == 0 &&
-           SYS(getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
-}
-
 // Sends one message over a connection of its own, so that the job keeps no descriptor.
 EXPORT bool gofetch_send(const char *message, size_t length) {
     if (now() - LOAD(board->heartbeat) > HEARTBEAT_LIMIT) return false;
-    int fd = SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int fd = connect_to(board->socket);
     if (fd < 0) return false;
-    for (bool connected = connect_engine(fd); connected && length;) {
+    for (bool connected = true; connected && length;) {
         long sent = SYS(sendto, fd, message, length, MSG_NOSIGNAL);
         if (sent > 0) message += sent, length -= sent;
         connected = sent > 0 || (sent == -EINTR && now() - LOAD(board->heartbeat) < HEARTBEAT_LIMIT);

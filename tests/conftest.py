@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from harness import Workspace
+from scene import set_scene
 from slow_mount import slow_mount
 
 
@@ -18,6 +19,12 @@ def pytest_configure():
 @pytest.fixture
 def work(tmp_path):
     return Workspace(tmp_path)
+
+
+@pytest.fixture
+def scene():
+    with set_scene() as made:
+        yield made
 
 
 @pytest.fixture

@@ -24,7 +24,15 @@ def test_streams_and_arguments_pass_through(work):
     assert run.stdout == "in\n--cache-size|a b||$HOME|"
     assert run.job_stderr == "complaint\n"
     assert run.own_lines == ["gofetch: nothing was prefetched: " + run.summary["reason"]]
-    assert "no PyTorch DataLoader" in run.summary["reason"]
+
+
+def test_the_reason_says_what_attached(work):
+    for command, reason in [
+        ([GOFETCH, "--version"], "no process attached"),  # which is statically linked
+        (["env", "-i", sys.executable, "-c", ""], "no Python process attached"),
+        ([sys.executable, "-c", ""], "the job used no PyTorch DataLoader"),
+    ]:
+        assert work.run(command).summary["reason"].startswith(reason)
 
 
 def test_the_job_has_the_descriptors_that_it_would_have_had(work):

@@ -20,6 +20,7 @@ const (
 	// CopyMode is the st_mode by which a copy is known.
 	CopyMode = 0o101400
 
+	handoutPrefix  = "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
 	boardMagic     = 0x3330647261426647 // "GfBard03", whose end is the protocol's version
 	slots          = 1 << 16
 	ways           = 8
@@ -218,12 +219,13 @@ type header struct {
 	changes     uint32        // rises with each new mark, and with unfollowed
 	unfollowed  uint32        // children that have ended after running without the interposer
 
-	Heartbeat    atomic.Int64
-	quietUntil   int64 // until when the job will not wait
-	MemoryBudget atomic.Int64
-	Sweep        atomic.Uint32
-	Attached     atomic.Uint32 // processes of the job that have mapped the board
-	_            [32]byte
+	Heartbeat       atomic.Int64
+	quietUntil      int64 // until when the job will not wait
+	MemoryBudget    atomic.Int64
+	Sweep           atomic.Uint32
+	Attached        atomic.Uint32 // processes of the job that have mapped the board
+	AttachedPythons atomic.Uint32
+	_               [28]byte
 
 	doorbell atomic.Uint32
 	_        [60]byte

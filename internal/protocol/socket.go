@@ -32,6 +32,7 @@ func SameUser(conn *net.UnixConn) bool {
 
 // Running returns the status of each of this user's engines, oldest first.
 func Running() ([]Status, error) {
+	// procfs's NetUNIX is of no use here: it fails on the whole table if anyone's socket has a newline in its name.
 	table, err := os.ReadFile("/proc/net/unix")
 	if err != nil {
 		return nil, err
@@ -60,9 +61,9 @@ func Running() ([]Status, error) {
 
 // OpenPath maps the board at a path.
 func OpenPath(path string) (*Board, error) {
-	if facts, err := os.Stat(path); err != nil {
+	if info, err := os.Stat(path); err != nil {
 		return nil, err
-	} else if !facts.Mode().IsRegular() {
+	} else if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a board", path)
 	}
 	file, err := os.OpenFile(path, os.O_RDWR, 0)

@@ -50,6 +50,8 @@ type Status struct {
 	Distance    int64     `json:"distance" help:"The most files that the engine would be ahead now."`
 	Totals
 	Notes []string `json:"notes"`
+	// Attached counts the processes that have mapped the board, and AttachedPythons the Pythons among them.
+	Attached, AttachedPythons uint32 `json:"-"`
 }
 
 // Status reads the board.
@@ -60,7 +62,7 @@ func (b *Board) Status() Status {
 		Started: time.Unix(0, b.started), CacheDir: text(b.cacheDir[:]),
 		CacheBytes: c.CacheBytes.Load(), CacheBudget: c.CacheBudget.Load(),
 		InFlight: c.InFlight.Load(), Depth: c.Depth.Load(), Distance: c.Distance.Load(),
-		Notes: []string{},
+		Notes: []string{}, Attached: b.Attached.Load(), AttachedPythons: b.AttachedPythons.Load(),
 	}
 	s.Totals = Totals{
 		Hits: c.Hits.Load() + c.LocalHits.Load(), Late: c.Late.Load(), Misses: c.Misses.Load() + c.LocalMisses.Load(),

@@ -128,6 +128,8 @@ func (w *supervision) status() protocol.Status {
 	status := protocol.Status{Notes: []string{}}
 	if w.board != nil {
 		status = w.board.Status()
+		status.Attached -= w.before.Attached
+		status.AttachedPythons -= w.before.AttachedPythons
 		// A daemon's earlier notes matter only if they may be why this job was not served.
 		if status.Totals = status.Since(w.before.Totals); status.Misses <= status.Hits+status.Late && status.Shared.Bypassed == 0 {
 			status.Notes = status.Notes[len(w.before.Notes):]

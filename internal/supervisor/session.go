@@ -70,6 +70,9 @@ func newSession(settings config.Settings, file *os.File) (*session, error) {
 		return nil, err
 	}
 	s.socket = s.beacon
+	if err := s.board.HandOut(s.file); err != nil {
+		return nil, err
+	}
 	s.board.SetSocket(name)
 	_ = s.board.SetCache(settings.CacheDir, "") // an empty path always fits
 	return s, nil

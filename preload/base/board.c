@@ -10,47 +10,6 @@
 #define QUIET_TIME (60 * SECOND)
 #define WAIT_SLICE (SECOND / 10)
 
-struct board *board;
-int32_t own_rank = -1, own_worker = -1;
-
-static void find_rank(void) {
-    static const char *const variables[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK"};
-    for (size_t i = 0; i < COUNT_OF(variables) && own_rank < 0; i++) {
-        const char *value = getenv(variables[i]);
-        if (value && *value >= '0' && *value <= '9') own_rank = atoi(value);
-    }
-}
-
-bool attach(const char *address) {
-    const char *path = address ? strchr(address, ':') : NULL;
-    if (board || !path) return board;
-    // The path may by now lead to another process's file, so it is opened only if it looks right.
-    struct stat facts;
-    if (SYS(newfstatat, AT_FDCWD, path + 1, &facts, 0) < 0 || !S_ISREG(facts.st_mode) ||
-        facts.st_size != sizeof *board || facts.st_uid != geteuid())
-        return false;
-    long fd = SYS(openat, AT_FDCWD, path + 1, O_RDWR | O_CLOEXEC);
-    if (fd < 0) return false;
-    struct board *found = map(sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED, fd);
-    SYS(close, fd);
-    if (!found) return false;
-    uint64_t token = strtoull(address, NULL, 16);  // 0 accepts whichever daemon owns the path
-    if (found->magic == BOARD_MAGIC && (!token || found->token.low == token)) {
-        find_rank();
-        board = found;
-        ADD(board->attached, 1);
-    } else {
-        SYS(munmap, found, sizeof *found);
-    }
-    return board;
-}
-
-__attribute__((constructor)) static void attach_at_start(void) {
-    int saved = errno;
-    attach(getenv(BOARD_VARIABLE));
-    errno = saved;
-}
-
 enum state look_up(struct key key, struct slot *slot) {
     if (!LOAD(board->published)) return NONE;
     struct slot *set = &board->slots[key.low % (SLOTS / WAYS) * WAYS];

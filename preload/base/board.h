@@ -29,8 +29,14 @@ struct key key_of(const void *text, size_t length);
 bool spell(struct name *name, int folder, const char *path);
 bool path_may_be_data(const struct name *name);
 
-// base/board.c
+// base/attach.c
 bool attach(const char *address);
+// Returns a connection to a socket of this user's, on which each wait is bounded, or -1.
+int connect_to(const char *name);
+// Whether this process is in a container that lacks the cache directory. If so, the summary is told.
+bool cache_out_of_view(void);
+
+// base/board.c
 enum state look_up(struct key key, struct slot *slot);
 bool fresh(const struct slot *slot, int64_t at);
 void mark(struct key key);

@@ -62,19 +62,35 @@ static enum state verdict(struct opening *opening, struct slot *slot) {
     return answer == NONE && (state != NONE || family_state(&opening->name) == DATA) ? DATA : answer;
 }
 
-// Whether the path means to this process what it means to the engine, which in another container or
-// under chroot it may not. One real stat for each file system settles it.
-static bool same_view(const struct name *name, const struct slot *slot) {
-    static uint64_t proven[16];
+// A table of owners holds the engine's number for one in the high half of a word, inverted, and this process's in the low.
+enum { OWNERS = 64 };
+
+static bool own_number(const uint64_t table[OWNERS], uint32_t engines, uint32_t *own) {
+    uint64_t entry = LOAD(table[engines % OWNERS]);
+    *own = entry;
+    return entry >> 32 == (uint32_t)~engines;
+}
+
+// Whether the path means to this process what it means to the engine, which in another container or under chroot it
+// may not. It also numbers the slot's user and group as this process's user namespace does.
+// That takes one real stat for each file system and each owner.
+static bool same_view(const struct name *name, struct slot *slot) {
+    static uint64_t proven[16], users[OWNERS], groups[OWNERS];
     uint64_t *device = &proven[slot->device % COUNT_OF(proven)];
-    if (LOAD(*device) == slot->device + 1) return true;
-    struct stat facts;
-    if (SYS(newfstatat, AT_FDCWD, name->text, &facts, 0) < 0 || !same_version(&facts, slot)) return false;
-    STORE(*device, slot->device + 1);
+    uint32_t user, group;
+    if (LOAD(*device) != slot->device + 1 || !own_number(users, slot->user, &user) || !own_number(groups, slot->group, &group)) {
+        struct stat real;
+        if (SYS(newfstatat, AT_FDCWD, name->text, &real, 0) < 0 || !same_version(&real, slot)) return false;
+        user = real.st_uid, group = real.st_gid;
+        STORE(users[slot->user % OWNERS], (uint64_t)~slot->user << 32 | user);
+        STORE(groups[slot->group % OWNERS], (uint64_t)~slot->group << 32 | group);
+        STORE(*device, slot->device + 1);
+    }
+    slot->user = user, slot->group = group;
     return true;
 }
 
-static bool usable(const struct name *name, const struct slot *slot, bool follow) {
+static bool usable(const struct name *name, struct slot *slot, bool follow) {
     return !marked(slot) && (follow || !(slot->flags & THROUGH_LINK)) && same_view(name, slot);
 }
 
@@ -96,7 +112,7 @@ static int redirect(struct opening *opening, int folder, const char *path, int f
             if (!scouting) ADD(board->counters[COPY_BYTES], slot.size);
             return fd;
         }
-        if (fd != -ENOENT || tries) break;
+        if (fd != -ENOENT || tries || cache_out_of_view()) break;
         if (wait_for(DAMAGED, opening, &slot) != COPY) break;
     }
     opening->warm = opening->state == SOURCE && slot.flags & WARM;

@@ -98,7 +98,7 @@ func (s Summary) section() section {
 			stage("transfer", v.PerBatch.Transfer, advise.ByTransfer), stage("compute", v.PerBatch.Compute, advise.ByCompute),
 		}}.layOut()}
 	}
-	out.Notes = slices.DeleteFunc(slices.Concat([]string{s.gain()}, s.facts(), s.Notes), func(note string) bool { return note == "" })
+	out.Notes = slices.DeleteFunc(slices.Concat([]string{s.gain()}, s.totalsLines(), s.Notes), func(note string) bool { return note == "" })
 	if s.ExitStatus != 0 {
 		out.Notes = append(out.Notes, fmt.Sprintf("the job ended with status %d", s.ExitStatus))
 	}

@@ -32,6 +32,8 @@ type Summary struct {
 	Timeline []metrics.Point `json:"timeline"`
 }
 
+const containerHint = "a container needs LD_PRELOAD, PYTHONPATH, GOFETCH_BOARD, GoFetch's folder and this machine's network"
+
 // Summarize makes the summary of a run.
 func Summarize(status protocol.Status, exitStatus int, seconds float64) Summary {
 	s := Summary{Version: 1, ExitStatus: exitStatus, Seconds: seconds, CacheDir: status.CacheDir, Totals: status.Totals, Notes: status.Notes}
@@ -50,6 +52,11 @@ func Summarize(status protocol.Status, exitStatus int, seconds float64) Summary 
 		s.Reason = "the DataLoader read no files that were not in memory"
 	case s.Planned > 0:
 		s.Reason = "the job ended before it read any data"
+	case status.Attached == 0:
+		s.Reason = "no process attached: the job is statically linked, or lost GoFetch's variables; " + containerHint
+	case status.AttachedPythons == 0:
+		s.Reason = "no Python process attached, so no PyTorch DataLoader could be seen, and other programs read no files in an order " +
+			"that could be guessed; " + containerHint
 	default:
 		s.Reason = "the job used no PyTorch DataLoader, announced no files, and read none in an order that could be guessed"
 	}
@@ -58,12 +65,12 @@ func Summarize(status protocol.Status, exitStatus int, seconds float64) Summary 
 
 // Print writes the summary's few lines.
 func (s Summary) Print(w io.Writer) {
-	for _, line := range slices.Concat(s.facts(), s.verdictLines(), s.Notes) {
+	for _, line := range slices.Concat(s.totalsLines(), s.verdictLines(), s.Notes) {
 		fmt.Fprintln(w, "gofetch:", escape.Text(line))
 	}
 }
 
-func (s Summary) facts() []string {
+func (s Summary) totalsLines() []string {
 	var lines []string
 	if s.Reason != "" {
 		lines = append(lines, "nothing was prefetched: "+s.Reason)
