@@ -154,7 +154,7 @@ func (b *benchmark) check(flags *pflag.FlagSet) error {
 	if address, err := url.Parse(b.Sources.Mirror); b.Sources.Mirror != "" && (err != nil || address.Scheme != "http" && address.Scheme != "https") {
 		return errors.New("--mirror takes a URL that starts with http:// or https://; a folder of archives goes in --data")
 	}
-	isFolder := func(path string) bool { facts, err := os.Stat(path); return err == nil && facts.IsDir() }
+	isFolder := func(path string) bool { info, err := os.Stat(path); return err == nil && info.IsDir() }
 	if b.data != "" && !isFolder(string(b.data)) {
 		return fmt.Errorf("--data %s is not a folder", b.data)
 	}

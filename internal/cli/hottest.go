@@ -58,7 +58,7 @@ func regularFiles(paths []string) []string {
 	group.SetLimit(64)
 	for i, path := range paths {
 		group.Go(func() error {
-			if facts, err := os.Stat(path); errors.Is(err, os.ErrNotExist) || err == nil && !facts.Mode().IsRegular() {
+			if info, err := os.Stat(path); errors.Is(err, os.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
 				paths[i] = ""
 			}
 			return nil

@@ -61,7 +61,7 @@ or is a folder of results from "gofetch bench". - is standard input.`,
 }
 
 func addInput(page *report.Page, path string, from io.Reader) error {
-	if facts, err := os.Stat(path); err == nil && facts.IsDir() {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		folder := path
 		path = filepath.Join(folder, bench.SummaryFile)
 		if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {

@@ -137,8 +137,8 @@ func allWritable(outputs map[string]config.Path) error {
 
 // writable finds out before a long job, rather than after it, whether a file can be written.
 func writable(path string) error {
-	facts, err := os.Stat(path)
-	if err == nil && facts.IsDir() {
+	info, err := os.Stat(path)
+	if err == nil && info.IsDir() {
 		return fmt.Errorf("%s is a folder", path)
 	}
 	if errors.Is(err, os.ErrNotExist) {

@@ -89,8 +89,8 @@ func sizeOf(item predict.Item) int64 {
 	if item.Length > 0 {
 		return item.Length
 	}
-	if facts, err := os.Stat(item.Path); err == nil {
-		return facts.Size()
+	if info, err := os.Stat(item.Path); err == nil {
+		return info.Size()
 	}
 	if _, err := os.Stat(path.Dir(item.Path)); err != nil {
 		return 0

@@ -126,8 +126,8 @@ func clearSocket(path string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	var facts unix.Stat_t
-	if unix.Stat(dir, &facts) == nil && facts.Uid != 0 && int(facts.Uid) != os.Geteuid() {
+	var info unix.Stat_t
+	if unix.Stat(dir, &info) == nil && info.Uid != 0 && int(info.Uid) != os.Geteuid() {
 		return fmt.Errorf("%s belongs to another user; choose another --socket", dir)
 	}
 	if board, err := protocol.OpenPath(boardPath(path)); err == nil {

@@ -45,8 +45,8 @@ func findHooks() (hooks, error) {
 	var found string
 	var newest time.Time
 	for _, dir := range candidates {
-		if facts, err := os.Stat(filepath.Join(dir, interposer)); err == nil && (found == "" || facts.ModTime().After(newest)) {
-			found, newest = dir, facts.ModTime()
+		if info, err := os.Stat(filepath.Join(dir, interposer)); err == nil && (found == "" || info.ModTime().After(newest)) {
+			found, newest = dir, info.ModTime()
 		}
 	}
 	if found == "" {

@@ -45,11 +45,11 @@ type series struct {
 	x, y []float64
 }
 
-// axis spells the values along one side. With most set, it ends there.
+// axis formats the values along one side. With most set, it ends there.
 type axis struct {
-	spell func(float64) string
-	most  float64
-	log   bool
+	format func(float64) string
+	most   float64
+	log    bool
 }
 
 // scale places values between two ends.
@@ -57,26 +57,26 @@ func (a axis) scale(values []float64, from, to float64) (place func(float64) flo
 	values = slices.DeleteFunc(slices.Clone(values), math.IsNaN)
 	low, high := 0.0, max(slices.Max(append(values, 0)), a.most)
 	along := func(x float64) float64 { return x }
-	var marks []float64
+	var levels []float64
 	if a.log {
 		along = math.Log10
 		low, high = math.Floor(along(slices.Min(values))), math.Ceil(along(high))
 		for power := low; power <= high; power += math.Ceil((high - low) / 6) {
-			marks = append(marks, math.Pow(10, power))
+			levels = append(levels, math.Pow(10, power))
 		}
 	} else {
 		step := niceStep(high / 4)
 		count := max(math.Ceil(high/step-1e-9), 1)
 		for i := range int(count) + 1 {
-			marks = append(marks, float64(i)*step)
+			levels = append(levels, float64(i)*step)
 		}
 		high = count * step
 	}
 	place = func(x float64) float64 {
 		return math.Round(10*(from+(to-from)*max(along(x)-low, 0)/(high-low))) / 10
 	}
-	for _, mark := range marks {
-		ticks = append(ticks, tick{place(mark), a.spell(mark)})
+	for _, level := range levels {
+		ticks = append(ticks, tick{place(level), a.format(level)})
 	}
 	return place, ticks
 }
@@ -117,7 +117,7 @@ func plot(title, xTitle string, x, y axis, all ...series) []chart {
 				pen = "M"
 				continue
 			}
-			d := dot{placeX(s.x[i]), placeY(value), fmt.Sprintf("%s: %s at %s", s.name, y.spell(value), x.spell(s.x[i]))}
+			d := dot{placeX(s.x[i]), placeY(value), fmt.Sprintf("%s: %s at %s", s.name, y.format(value), x.format(s.x[i]))}
 			fmt.Fprintf(&path, "%s%g %gh0", pen, d.X, d.Y) // h0 draws a point that stands alone
 			l.Dots, pen = append(l.Dots, d), "L"
 		}

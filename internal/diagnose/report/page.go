@@ -75,7 +75,7 @@ func (p Page) WriteHTML(w io.Writer) error {
 	return page.Execute(w, sections)
 }
 
-// count spells a number with three digits at least, and no needless zeros.
+// count formats a number with three digits at least, and no needless zeros.
 func count(x float64) string {
 	scale := math.Pow(10, max(2-math.Floor(math.Log10(max(x, 1))), 0))
 	return humanize.Commaf(math.Round(x*scale) / scale)
@@ -130,15 +130,15 @@ func (s Summary) charts() []chart {
 		}
 		return line
 	}
-	clock := axis{spell: func(x float64) string { return count(x) + unitName }}
-	shares := axis{spell: percent, most: 1}
+	clock := axis{format: func(x float64) string { return count(x) + unitName }}
+	shares := axis{format: percent, most: 1}
 	speed := over("samples a second", func(p metrics.Point) *float64 { return &p.SamplesPerSecond })
 	if s.Samples == 0 {
 		speed = over("opens a second", func(p metrics.Point) *float64 { return &p.OpensPerSecond })
 	}
 	const since = "time since the start"
 	charts := slices.Concat(
-		plot("Throughput", since, clock, axis{spell: count}, speed),
+		plot("Throughput", since, clock, axis{format: count}, speed),
 		plot("Stalls", since, clock, shares,
 			over("loop waiting for data", func(p metrics.Point) *float64 { return p.WaitShare }),
 			over("workers idle", func(p metrics.Point) *float64 { return p.IdleShare }),
@@ -146,7 +146,7 @@ func (s Summary) charts() []chart {
 		plot("Hit rate", since, clock, shares, over("opens that were local", func(p metrics.Point) *float64 { return p.HitRate })),
 	)
 	if s.FetchBytes+s.BytesWarmed > 0 {
-		charts = append(charts, plot("Source", since, clock, axis{spell: func(x float64) string { return Bytes(int64(x)) }},
+		charts = append(charts, plot("Source", since, clock, axis{format: func(x float64) string { return Bytes(int64(x)) }},
 			over("read by the engine each second", func(p metrics.Point) *float64 { return &p.BytesPerSecond }))...)
 	}
 	return charts
@@ -199,7 +199,7 @@ func (s Simulation) section() section {
 	if least == most {
 		out.Notes, out.Folded = []string{"one cache size gives points; several give curves, as with --cache 0.05,0.1,0.2"}, false
 	}
-	out.Charts = plot("Miss ratio", "capacity", axis{spell: count, log: least > 0 && most/least >= 30}, axis{spell: percent}, curves...)
+	out.Charts = plot("Miss ratio", "capacity", axis{format: count, log: least > 0 && most/least >= 30}, axis{format: percent}, curves...)
 	return out
 }
 

@@ -144,8 +144,8 @@ func (s Summary) moved() string {
 	return strings.Join(parts, ", ")
 }
 
-// Bytes spells a size in decimal units.
+// Bytes formats a size in decimal units.
 func Bytes(n int64) string { return humanize.Bytes(uint64(max(n, 0))) }
 
-// Percent spells a share, rounded down so that 100% means all.
+// Percent formats a share, rounded down so that 100% means all.
 func Percent(share float64) string { return fmt.Sprintf("%.1f%%", float64(int(share*1000))/10) }

@@ -126,9 +126,9 @@ func meter(share float64, known bool) string {
 }
 
 func sparkline(values []float64) string {
-	marks, line := []rune("▁▂▃▄▅▆▇█"), []rune{}
+	levels, line := []rune("▁▂▃▄▅▆▇█"), []rune{}
 	for _, value := range values {
-		line = append(line, marks[int(protocol.Ratio(max(value, 0), slices.Max(values))*float64(len(marks)-1)+0.5)])
+		line = append(line, levels[int(protocol.Ratio(max(value, 0), slices.Max(values))*float64(len(levels)-1)+0.5)])
 	}
 	return string(line)
 }

@@ -56,7 +56,7 @@ func cValue(value string) string {
 	return value
 }
 
-// c spells out all padding, so that the assertion of the size also proves each offset.
+// c declares all padding, so that the assertion of the size also proves each offset.
 func (r record) c(out *text) {
 	out.line("\nstruct %s {", r.name)
 	var at int64
