@@ -18,6 +18,8 @@
 #define BELLS 1024
 #define PROCESSES 4096
 #define SMALL_FILE_LIMIT 524288  // the use of a file up to this size is not reported
+#define SOURCE_WORDS 32749  // a prime, so that inode numbers with any stride spread
+#define ONE_REMOVER 65536
 #define NAME_LIMIT 3800  // longer paths are left alone
 #define HEARTBEAT_LIMIT 1000000000  // nanoseconds without a heartbeat after which the engine counts as gone
 
@@ -51,6 +53,7 @@ enum event_kind {
     USED = 10,  // one open of a large data file is over. A: bytes used; B: separate runs; the text: the path
     ENDED = 11,  // A: a plan whose reader has stopped
     LOG = 12,  // A: the level, as log/slog numbers them; the text: a message for the log
+    REMOVING = 13,  // A: the device; B: the inode. The job waits until the engine has closed that file
 };
 
 #define LEVEL_DEBUG (-4)
@@ -244,6 +247,9 @@ struct board {
     struct slot slots[65536];
     uint64_t marks[262144];
     struct cell ring[32768];
+    uint32_t source_users[32749];
+    uint32_t source_releases[32749];  // rises with each answer to a Removing event
+    int64_t source_closed_at;  // when the engine last closed a source file
     uint64_t processes[4096];  // which of the job's processes run with the interposer
 };
-_Static_assert(sizeof(struct board) == 12636160, "the layout is Go's");
+_Static_assert(sizeof(struct board) == 12898160, "the layout is Go's");

@@ -23,6 +23,7 @@ import (
 	"gofetch/internal/readahead"
 	"gofetch/internal/schedule"
 	"gofetch/internal/source"
+	"gofetch/internal/source/openfiles"
 	"gofetch/internal/trace"
 )
 
@@ -44,6 +45,7 @@ type Engine struct {
 	counters *protocol.Counters
 	ctx      context.Context
 	limits   *source.Limits
+	open     *openfiles.Registry
 	places   source.Places
 	mounts   mounts
 	objects  *objects
@@ -184,6 +186,8 @@ func (e *Engine) handle(event *protocol.Event) {
 		if p := e.planWithID(event.A); p != nil {
 			e.dropPlan(p)
 		}
+	case protocol.Removing:
+		e.open.Release(event)
 	case protocol.Note:
 		e.board.Note(event.Text)
 	case protocol.Decoded:

@@ -10,6 +10,7 @@ import (
 	"gofetch/internal/protocol"
 	"gofetch/internal/readahead"
 	"gofetch/internal/source"
+	"gofetch/internal/source/openfiles"
 	"gofetch/internal/trace"
 )
 
@@ -36,6 +37,7 @@ func (e *Engine) newParts() {
 		Markov: l.UsesMarkov(), Confidence: l.Confidence, TopK: int(l.TopK), ModelPath: model, LoadAtOnce: required,
 		Traces: l.Traces, TraceFailed: e.tracer.ReadFailed, List: storage{e}.List, News: e.takeNews, Note: e.note,
 	})
+	e.open = openfiles.New(e.board)
 	e.held = readahead.New(e.board, readahead.Options{Source: storage{e}, Note: e.note, Quiet: e.deserted})
 }
 
@@ -58,6 +60,8 @@ type storage struct{ e *Engine }
 func (s storage) Remote(f *source.File) bool { return s.e.mounts.remote(f) }
 func (s storage) Failed(err error)           { s.e.failed(err) }
 func (s storage) Limits() *source.Limits     { return s.e.limits }
+
+func (s storage) OpenFiles() *openfiles.Registry { return s.e.open }
 
 func (s storage) Stat(ctx context.Context, path string) (source.File, error) {
 	return s.e.look(ctx, path, nil)

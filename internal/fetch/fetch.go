@@ -11,7 +11,9 @@ import (
 	"gofetch/internal/cache/disk"
 	"gofetch/internal/cache/pagecache"
 	"gofetch/internal/host"
+	"gofetch/internal/protocol"
 	"gofetch/internal/source"
+	"gofetch/internal/source/openfiles"
 	"gofetch/internal/stage"
 )
 
@@ -63,6 +65,20 @@ func (t *task) run(ctx context.Context) Outcome {
 	if !file.Regular() || file.Mount.Kind() == host.Virtual || t.settings.Exclude.Match(file.Real) {
 		return Ignored
 	}
+	ctx, leave := t.open.Enter(ctx, &file.Stat)
+	defer leave()
+	outcome := Canceled
+	if !openfiles.Removed(ctx) {
+		outcome = t.bring(ctx, file)
+	}
+	if openfiles.Removed(ctx) && (outcome == Canceled || outcome == Failed) {
+		return Changing
+	}
+	return outcome
+}
+
+// bring does all that needs a descriptor of the source file.
+func (t *task) bring(ctx context.Context, file *source.File) Outcome {
 	t.result.Remote = t.Remote(file)
 	switch {
 	case t.Purpose == Inspect:
@@ -279,6 +295,14 @@ func (t *task) load(ctx context.Context, path string, size int64, limits *source
 // admit puts pages that are brought into memory on the ledger, and drops others to make room.
 func (t *task) admit(path string, size int64) {
 	for _, victim := range t.memory.Add(t.ID, path, size) {
-		pagecache.Drop(victim)
+		var stat unix.Stat_t
+		if unix.Stat(victim, &stat) != nil {
+			continue
+		}
+		ctx, leave := t.open.Enter(context.Background(), &protocol.Stat{Device: stat.Dev, Inode: stat.Ino})
+		if ctx.Err() == nil {
+			pagecache.Drop(victim)
+		}
+		leave()
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"gofetch/internal/config"
 	"gofetch/internal/protocol"
 	"gofetch/internal/source"
+	"gofetch/internal/source/openfiles"
 	"gofetch/internal/source/s3"
 	"gofetch/internal/source/shared"
 )
@@ -44,6 +45,7 @@ type Fetcher struct {
 
 	limits  *source.Limits
 	places  source.Places
+	open    *openfiles.Registry
 	mounts  mounts
 	folders *s3.Folders
 	shared  *shared.Tier
@@ -66,6 +68,7 @@ func New(o Options) *Fetcher {
 		f.note = func(string) {}
 	}
 	f.mounts.init(o.Settings, o.AllRemote)
+	f.open = openfiles.New(o.Board)
 	f.limits = source.NewLimits(int(o.Settings.MaxInflight), int64(o.Settings.MaxBandwidth))
 	f.folders = s3.NewFolders(o.Settings, f.limits, f.note)
 	f.shared = shared.New(o.Settings, f.limits, traffic, f.note)
@@ -101,6 +104,9 @@ func (f *Fetcher) AnyRemote() bool { return f.mounts.anyRemote.Load() }
 
 // Limits returns the limits that bind all requests to the sources.
 func (f *Fetcher) Limits() *source.Limits { return f.limits }
+
+// OpenFiles returns the registry of the source files that are open. Events of kind Removing go to it.
+func (f *Fetcher) OpenFiles() *openfiles.Registry { return f.open }
 
 // SharedSamples returns where machines exchange decoded samples, or nil if they do not.
 func (f *Fetcher) SharedSamples() *shared.Tier {

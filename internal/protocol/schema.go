@@ -29,7 +29,9 @@ const (
 	cellText       = 56
 	bells          = 1024
 	processes      = 4096
-	smallFileLimit = 512 << 10     // the use of a file up to this size is not reported
+	smallFileLimit = 512 << 10 // the use of a file up to this size is not reported
+	sourceWords    = 32749     // a prime, so that inode numbers with any stride spread
+	oneRemover     = 1 << 16
 	nameLimit      = 3800          // longer paths are left alone
 	heartbeatLimit = 1_000_000_000 // nanoseconds without a heartbeat after which the engine counts as gone
 )
@@ -82,6 +84,7 @@ const (
 	Used                          // one open of a large data file is over. A: bytes used; B: separate runs; the text: the path
 	Ended                         // A: a plan whose reader has stopped
 	Log                           // A: the level, as log/slog numbers them; the text: a message for the log
+	Removing                      // A: the device; B: the inode. The job waits until the engine has closed that file
 )
 
 // The levels of a Log event.
@@ -200,6 +203,10 @@ type Board struct {
 	slots [slots]slot
 	marks [markWords]atomic.Uint64
 	ring  [cells]cell
+	// By a hash of device and inode: the engine's uses of source files, plus oneRemover for each removal under way.
+	sourceUsers    [sourceWords]atomic.Uint32
+	sourceReleases [sourceWords]atomic.Uint32 // rises with each answer to a Removing event
+	sourceClosedAt atomic.Int64               // when the engine last closed a source file
 	// Only the job reads and writes this.
 	processes [processes]uint64 // which of the job's processes run with the interposer
 }

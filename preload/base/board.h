@@ -46,3 +46,8 @@ struct identity identity(void);
 bool post(enum event_kind kind, int64_t a, int64_t b, const char *text, size_t length);
 bool ring_has_room(void);
 enum state ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot);
+
+// base/removal.c
+uint32_t *begin_removal(int folder, const char *path);
+void end_removal(uint32_t *users);
+bool await_hidden_files(int folder, const char *path, int64_t *deadline);

@@ -41,15 +41,28 @@ void changing_descriptor(int fd) {
 #define OPEN_FILE(fd) (changing_descriptor(fd), false)
 #define TIMES(reach) ((void)(reach), false)  // a folder's times do not affect the files in it
 
-WRAP(int, unlink, const char *path) CHANGE(HERE(path), NEXT(unlink)(path))
-WRAP(int, remove, const char *path) CHANGE(HERE(path), NEXT(remove)(path))
+// Makes a call that removes a name, once the engine has closed the file that it leads to.
+#define REMOVAL(folder, path, call)                                                                         \
+    ({                                                                                                      \
+        uint32_t *users = scouting ? NULL : begin_removal(folder, path);                                    \
+        int64_t deadline = 0;                                                                               \
+        int status = call;                                                                                  \
+        end_removal(users);                                                                                 \
+        while (status < 0 && errno == ENOTEMPTY && await_hidden_files(folder, path, &deadline)) status = call; \
+        status;                                                                                             \
+    })
+
+WRAP(int, rmdir, const char *path) { return REMOVAL(AT_FDCWD, path, NEXT(rmdir)(path)); }
+WRAP(int, unlink, const char *path) CHANGE(HERE(path), REMOVAL(AT_FDCWD, path, NEXT(unlink)(path)))
+WRAP(int, remove, const char *path) CHANGE(HERE(path), REMOVAL(AT_FDCWD, path, NEXT(remove)(path)))
 WRAP(int, unlinkat, int at, const char *path, int flags)
-CHANGE(!(flags & AT_REMOVEDIR) && AT(at, path), NEXT(unlinkat)(at, path, flags))
-WRAP(int, rename, const char *from, const char *to) CHANGE(BOTH(HERE(from), HERE(to)), NEXT(rename)(from, to))
+CHANGE(!(flags & AT_REMOVEDIR) && AT(at, path), REMOVAL(at, path, NEXT(unlinkat)(at, path, flags)))
+WRAP(int, rename, const char *from, const char *to)
+CHANGE(BOTH(HERE(from), HERE(to)), REMOVAL(AT_FDCWD, to, NEXT(rename)(from, to)))
 WRAP(int, renameat, int from_at, const char *from, int to_at, const char *to)
-CHANGE(BOTH(AT(from_at, from), AT(to_at, to)), NEXT(renameat)(from_at, from, to_at, to))
+CHANGE(BOTH(AT(from_at, from), AT(to_at, to)), REMOVAL(to_at, to, NEXT(renameat)(from_at, from, to_at, to)))
 WRAP(int, renameat2, int from_at, const char *from, int to_at, const char *to, unsigned flags)
-CHANGE(BOTH(AT(from_at, from), AT(to_at, to)), NEXT(renameat2)(from_at, from, to_at, to, flags))
+CHANGE(BOTH(AT(from_at, from), AT(to_at, to)), REMOVAL(to_at, to, NEXT(renameat2)(from_at, from, to_at, to, flags)))
 WRAP(int, link, const char *from, const char *to) CHANGE(HERE(from), NEXT(link)(from, to))
 WRAP(int, linkat, int from_at, const char *from, int to_at, const char *to, int flags)
 CHANGE(AT(from_at, from), NEXT(linkat)(from_at, from, to_at, to, flags))
