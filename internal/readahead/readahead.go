@@ -1,34 +1,28 @@
-// Package readahead loads into memory the files that a job reads at their source.
+// Package readahead loads into the page cache the files that a job reads at their source: planned
+// ranges, what lies ahead of a sequential reader, and whole files as far as the job's use pays for it.
+//
+// Many bucket mounts drop a file's pages whenever anyone opens it. So a file's descriptors are opened
+// before its loading begins and are kept, and the loading stops if what it loads is lost.
 package readahead
 
 import (
-	"bytes"
 	"context"
-	"fmt"
-	"os"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/dustin/go-humanize"
-	"golang.org/x/sys/unix"
-
-	"gofetch/internal/cache/pagecache"
 	"gofetch/internal/protocol"
 	"gofetch/internal/source"
+	"gofetch/internal/source/openfiles"
 )
 
 const (
 	// MinSize is the size from which a file that the job reads at its source is worth reading ahead.
 	MinSize = 1 << 20
 
-	tickEvery = 100 * time.Millisecond
-	pollEvery = 5 * time.Millisecond
-	idleAfter = 30 * time.Second
-	heldLimit = 512 // descriptors
-	readAhead = 64 << 20
+	fileLimit = 1024
+	// extraHandleLimit bounds the descriptors that all files have beyond their first.
+	extraHandleLimit = 1024
 )
 
 // Source is what a Reader needs to know of the files' storage.
@@ -40,6 +34,7 @@ type Source interface {
 	// Failed counts an error of the source.
 	Failed(err error)
 	Limits() *source.Limits
+	OpenFiles() *openfiles.Registry
 }
 
 // Options configure a Reader.
@@ -51,294 +46,151 @@ type Options struct {
 	Quiet func() bool
 }
 
-// New returns a Reader that has no file open.
-func New(board *protocol.Board, options Options) *Reader {
-	e := &Reader{options: options, board: board}
-	e.ctx, e.stop = context.WithCancel(context.Background())
-	return e
+// Reader is safe for concurrent use.
+type Reader struct {
+	options Options
+	board   *protocol.Board
+	ctx     context.Context // ends when Run returns
+	stop    context.CancelFunc
+
+	reserved     atomic.Int64 // bytes of the files that are loaded whole
+	allowance    quota        // bytes that may be loaded beyond what the job's use has paid for
+	extraHandles quota
+	wholeReads   chan struct{} // bounds the reads in flight for whole files, so that the job's own get through
+	streaming    sync.Map      // host.Mount to *streamTest
+	mappings     mappings
+	notedSize    sync.Once
+	notedLoss    sync.Once
+
+	mu    sync.Mutex
+	files map[string]*file
 }
 
-// Run closes the files that are no longer needed. When the context ends, all loading stops.
-func (e *Reader) Run(ctx context.Context) {
-	defer e.stop()
-	for ticks := time.Tick(2 * tickEvery); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
+// New returns a Reader that has no file open.
+func New(board *protocol.Board, options Options) *Reader {
+	r := &Reader{options: options, board: board, files: map[string]*file{}, wholeReads: make(chan struct{}, mostLanes)}
+	r.ctx, r.stop = context.WithCancel(context.Background())
+	r.allowance.Store(allowance)
+	r.extraHandles.Store(extraHandleLimit)
+	return r
+}
+
+// Run closes the files that are no longer needed. When the context ends, all loading stops and all files are closed.
+func (r *Reader) Run(ctx context.Context) {
+	defer r.stop()
+	for sleep(ctx, time.Second) {
+		quiet := r.options.Quiet()
+		if quiet {
+			r.allowance.Store(allowance) // for the next job
 		}
-		e.mu.Lock()
-		e.closeHeld()
-		e.mu.Unlock()
+		r.mu.Lock()
+		for _, f := range r.files {
+			if time.Since(f.usedAt) > idleAfter && (quiet || f.users == 0) {
+				f.forget()
+			}
+		}
+		r.mu.Unlock()
 	}
 }
 
 // Bytes returns how much of the memory budget the files take.
-func (e *Reader) Bytes() int64 { return e.bytes.Load() }
+func (r *Reader) Bytes() int64 { return r.reserved.Load() }
 
-// Hold starts reading ahead in a file that a process has open, and returns at once.
-// A pid of 0 means that the job had the file open before its plan was made.
-func (e *Reader) Hold(path string, pid, fd int) {
-	var by *reader
-	if pid != 0 {
-		by = &reader{pid, fd}
+// Hold reports that a process has opened a file at its source, and may still have it. It returns at once.
+// A pid of 0 means that a plan has named the file as one that the job has open and takes its samples from.
+func (r *Reader) Hold(path string, pid, fd int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f := r.file(path)
+	if pid == 0 {
+		f.job.planned = true
+	} else {
+		f.job.add(descriptor{pid, fd})
 	}
-	go e.hold(path, by)
-}
-
-// Reader keeps one long-lived descriptor for each file, because on some mounts every open
-// drops the pages that were loaded before. It is safe for concurrent use.
-type Reader struct {
-	options Options
-	board   *protocol.Board
-	ctx     context.Context
-	stop    context.CancelFunc
-
-	mu     sync.Mutex
-	byPath map[string]*heldFile
-	bytes  atomic.Int64 // of the files that are kept whole
-	noted  atomic.Bool
-}
-
-type heldFile struct {
-	open   func() error // runs once
-	users  int          // guarded by Reader.mu
-	usedAt time.Time
-	fd     int
-	seen   source.File
-	remote bool
-	// writable says that the job had it open for writing from the start, as np.memmap does by default.
-	writable bool
-
-	random  sync.Once // turns the kernel's readahead off for ranges
-	loading sync.Mutex
-	whole   atomic.Bool
-	queued  atomic.Bool
-	loaded  atomic.Bool            // at least once
-	opener  atomic.Pointer[reader] // the job's latest descriptor
-}
-
-// reader is a descriptor in the job.
-type reader struct{ pid, fd int }
-
-// borrow returns an open file, or nil. It is to be given back.
-func (e *Reader) borrow(path string) *heldFile {
-	e.mu.Lock()
-	h := e.byPath[path]
-	if h == nil {
-		e.closeHeld()
-		h = &heldFile{fd: -1}
-		h.open = sync.OnceValue(func() error { return e.openHeld(h, path) })
-		e.byPath[path] = h
+	if !f.watched {
+		f.watched = true
+		f.users++
+		go f.watch()
 	}
-	h.users++
-	e.mu.Unlock()
-	if h.open() != nil {
-		e.giveBack(h)
-		return nil
-	}
-	return h
-}
-
-func (e *Reader) giveBack(h *heldFile) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	h.users--
-	h.usedAt = time.Now()
-}
-
-func (e *Reader) openHeld(h *heldFile, path string) (err error) {
-	if h.seen, err = e.options.Source.Stat(e.ctx, path); err != nil {
-		return err
-	}
-	if !h.seen.Regular() {
-		return unix.EINVAL
-	}
-	h.writable = e.board.Changed(e.board.KeyOf(path), &h.seen.Stat)
-	h.remote = e.options.Source.Remote(&h.seen)
-	return e.options.Source.Limits().Request(e.ctx, func() (err error) {
-		h.fd, err = source.Open(path)
-		return err
-	})
-}
-
-// closeHeld closes the files that the job has changed, as NFS cannot remove a folder while a
-// deleted file in it is open, and the oldest if there are too many. It needs Reader.mu.
-func (e *Reader) closeHeld() {
-	if e.byPath == nil {
-		e.byPath = map[string]*heldFile{}
-	}
-	oldest := ""
-	for path, h := range e.byPath {
-		switch {
-		case h.users > 0:
-		case h.fd < 0 || e.options.Quiet() && time.Since(h.usedAt) > idleAfter || !h.writable && e.board.Changed(e.board.KeyOf(path), &h.seen.Stat):
-			go e.close(h)
-			delete(e.byPath, path)
-		case oldest == "" || h.usedAt.Before(e.byPath[oldest].usedAt):
-			oldest = path
-		}
-	}
-	if len(e.byPath) >= heldLimit && oldest != "" {
-		go e.close(e.byPath[oldest])
-		delete(e.byPath, oldest)
+	select {
+	case f.news <- struct{}{}:
+	default:
 	}
 }
 
-func (e *Reader) close(h *heldFile) {
-	if h.whole.Load() {
-		e.bytes.Add(-h.seen.Stat.Size)
-	}
-	if h.fd >= 0 {
-		_ = unix.Close(h.fd)
-	}
-}
-
-// hold warms a file that the job has open: whole if it fits in memory, and otherwise ahead of its reader.
-func (e *Reader) hold(path string, by *reader) {
-	h := e.borrow(path)
-	if h == nil {
-		return
-	}
-	defer e.giveBack(h)
-	size := h.seen.Stat.Size
-	e.mu.Lock()
-	if !h.whole.Load() && e.bytes.Load()+size <= e.board.MemoryBudget.Load() {
-		h.whole.Store(true)
-		e.bytes.Add(size)
-	}
-	e.mu.Unlock()
-	switch {
-	case h.whole.Load():
-		// A further open by the job may have dropped what is loaded, so one more pass is queued.
-		if h.opener.Store(by); h.queued.Swap(true) {
-			return
-		}
-		if h.loaded.Swap(true) && !e.staysOpen(h) {
-			h.queued.Store(false)
-			return
-		}
-		h.loading.Lock()
-		defer h.loading.Unlock()
-		h.queued.Store(false)
-		if size > 0 && (size > pagecache.Step || !pagecache.Resident(h.fd, size-1)) {
-			_ = e.loadHeld(e.ctx, h, 0, size) // a failure has been counted
-		}
-	case by != nil:
-		e.follow(h, *by)
-	case e.noted.CompareAndSwap(false, true):
-		e.options.Note(fmt.Sprintf("%q (%s) does not fit in the memory that is left (%s), so it is prefetched only where the coming ranges can be known",
-			path, humanize.Bytes(uint64(size)), humanize.Bytes(uint64(max(0, e.board.MemoryBudget.Load()-e.bytes.Load())))))
-	}
-}
-
-// staysOpen waits until the job has stopped opening a file, and reports whether it then still has it.
-// Otherwise a job that opens the file for each sample would have all of it loaded each time.
-func (e *Reader) staysOpen(h *heldFile) bool {
-	for e.ctx.Err() == nil {
-		opener := h.opener.Load()
-		if opener == nil {
-			return true
-		}
-		if time.Sleep(2 * tickEvery); h.opener.Load() == opener {
-			return opener.has(h.seen.Real)
-		}
-	}
-	return false
-}
-
-// has reports whether the reader's process still has the file open or mapped.
-func (r reader) has(path string) bool {
-	if _, open := r.position(path); open {
-		return true
-	}
-	mappings, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", r.pid)) // one that has ended has none
-	return bytes.Contains(mappings, []byte(" "+path+"\n"))
-}
-
-func (e *Reader) loadHeld(ctx context.Context, h *heldFile, offset, length int64) error {
-	limits := e.options.Source.Limits()
-	length = min(length, h.seen.Stat.Size-offset)
-	err := limits.InLanes(ctx, length, source.FileStripe, func(ctx context.Context, from, count int64) error {
-		for at, end := offset+from, offset+from+count; at < end; at += pagecache.Step {
-			step := min(pagecache.Step, end-at)
-			if length > pagecache.Step && pagecache.Resident(h.fd, at+step-1) && pagecache.Resident(h.fd, at) {
-				continue
-			}
-			if err := limits.Spend(ctx, step); err != nil {
-				return err
-			}
-			if err := pagecache.Load(h.fd, at, step, !h.remote); err != nil {
-				return err
-			}
-			e.board.Counters.WarmedBytes.Add(step)
-		}
-		return nil
-	})
-	if err != nil {
-		e.options.Source.Failed(err)
-	}
-	return err
-}
-
-// follow reads ahead of a descriptor's position for as long as the job keeps it open and moves it forward.
-func (e *Reader) follow(h *heldFile, r reader) {
-	var last, loaded int64
-	for pause := time.Duration(0); e.ctx.Err() == nil; time.Sleep(pause) {
-		at, ok := r.position(h.seen.Real)
-		if !ok {
-			return
-		}
-		ahead := min(readAhead, max(e.board.MemoryBudget.Load()/8, 4<<20))
-		forward := at >= last && at <= max(loaded, last+ahead)
-		if pause = min(2*pause+time.Millisecond, tickEvery); at != last {
-			pause = pollEvery
-		}
-		if last = at; !forward {
-			loaded = at // a jump: wait to see whether it streams from here
-			continue
-		}
-		if from, end := max(loaded, at), min(at+ahead, h.seen.Stat.Size); end-from >= ahead/4 || end == h.seen.Stat.Size && end > from {
-			if e.loadHeld(e.ctx, h, from, end-from) != nil {
-				return
-			}
-			loaded, pause = end, 0
-		}
-	}
-}
-
-// position reads the descriptor's offset from /proc, which works for every library and costs the job nothing.
-func (r reader) position(path string) (int64, bool) {
-	if target, err := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", r.pid, r.fd)); err != nil || target != path {
-		return 0, false
-	}
-	info, _ := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%d", r.pid, r.fd)) // a closed one has no fields
-	fields := strings.Fields(string(info))
-	if len(fields) < 2 || fields[0] != "pos:" {
-		return 0, false
-	}
-	at, err := strconv.ParseInt(fields[1], 10, 64)
-	return at, err == nil
-}
-
-// Range loads a part of a file, and returns how many bytes that took. A failure has been counted already.
-func (e *Reader) Range(ctx context.Context, path string, offset, length int64) (bytesRead int64, err error) {
-	h := e.borrow(path)
-	if h == nil {
-		return 0, nil
-	}
-	defer e.giveBack(h)
-	if h.whole.Load() || offset >= h.seen.Stat.Size {
-		return 0, nil
-	}
-	h.random.Do(func() { _ = unix.Fadvise(h.fd, 0, 0, unix.FADV_RANDOM) })
-	// The first and last pages may have come with the neighbouring rows, so they alone prove nothing.
-	resident := func(at int64) bool { return pagecache.Resident(h.fd, offset+at) }
-	if length <= pagecache.Step && resident(length/2) && resident(0) && resident(length-1) {
-		return 0, nil
-	}
-	if err := e.loadHeld(ctx, h, offset, length); err != nil {
+// Range loads what is missing of a part of a file, and returns how many bytes that was.
+// It loads nothing once the file's earlier ranges have been lost too often. A failed read has been counted already.
+func (r *Reader) Range(ctx context.Context, path string, offset, length int64) (bytesRead int64, err error) {
+	r.mu.Lock()
+	f := r.file(path)
+	f.users++
+	f.ranged = true
+	r.mu.Unlock()
+	defer f.release()
+	if err := f.open(); err != nil {
 		return 0, err
 	}
-	return length, nil
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(f.ctx, cancel)()
+	return f.loadPart(ctx, offset, length)
+}
+
+// file returns a path's entry, and makes one if there is none. It needs r.mu.
+func (r *Reader) file(path string) *file {
+	f := r.files[path]
+	if f == nil || f.ctx.Err() != nil {
+		if len(r.files) >= fileLimit {
+			r.leastNeeded().forget()
+		}
+		f = newFile(r, path)
+		r.files[path] = f
+	}
+	f.usedAt = time.Now()
+	return f
+}
+
+// leastNeeded returns the file that was used longest ago, and a planned one only if there is no other. It needs r.mu.
+func (r *Reader) leastNeeded() (least *file) {
+	for _, f := range r.files {
+		if least == nil || least.job.planned && !f.job.planned || least.job.planned == f.job.planned && f.usedAt.Before(least.usedAt) {
+			least = f
+		}
+	}
+	return least
+}
+
+// reserve takes room in the memory budget, if there is enough.
+func (r *Reader) reserve(size int64) bool {
+	for {
+		old := r.reserved.Load()
+		if old+size > r.board.MemoryBudget.Load() {
+			return false
+		}
+		if r.reserved.CompareAndSwap(old, old+size) {
+			return true
+		}
+	}
+}
+
+// quota is an amount that many goroutines draw on.
+type quota struct{ atomic.Int64 }
+
+// take takes n if so much is left.
+func (q *quota) take(n int64) bool {
+	if q.Add(-n) < 0 {
+		q.Add(n)
+		return false
+	}
+	return true
+}
+
+// sleep reports whether the time passed before the context ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
 }

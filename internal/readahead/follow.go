@@ -1,0 +1,85 @@
+package readahead
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	mostAhead = 64 << 20
+	// A descriptor's position is polled this often, by whether it is moving.
+	pollMoving, pollStill = 5 * time.Millisecond, 100 * time.Millisecond
+)
+
+// stream is one forward pass of a descriptor through a file.
+type stream struct {
+	start, at int64
+	startRead int64 // the process's count of bytes read, at the start
+	loadedTo  int64
+}
+
+// move takes a new position, and reports whether the reader has come to it by reading rather than by seeking.
+// If not, a new pass starts there. read is the process's count of bytes read, if that is known.
+func (s *stream) move(at, read int64, known bool) bool {
+	forward := at >= s.at && at <= max(s.loadedTo, s.at+mostAhead) && (!known || at-s.start <= 2*(read-s.startRead))
+	if s.at = at; !forward {
+		*s = stream{start: at, at: at, startRead: read}
+	}
+	return forward
+}
+
+// next returns the range to load now, which may be empty. It reaches no further ahead than twice what the pass has read.
+//
+// On a streaming mount the reader has one stream at full speed already, and two readers of one run would break each other's.
+// So the run in front of the reader is left to it, and only whole runs beyond are loaded.
+func (s *stream) next(size, limit int64, streaming bool) (offset, length int64) {
+	ahead := min(2*(s.at-s.start), limit)
+	offset, least := max(s.loadedTo, s.at), max(ahead/4, step)
+	if streaming {
+		least = leastStreamRun
+		if s.loadedTo <= s.at {
+			offset += leastStreamRun
+		}
+	}
+	end := min(s.at+ahead, size)
+	if end <= offset || end-offset < least && (end < size || offset != s.loadedTo) {
+		return 0, 0
+	}
+	return offset, end - offset
+}
+
+// follow reads ahead of a descriptor for as long as the job keeps it open.
+func (f *file) follow(ctx context.Context, d descriptor) {
+	s := stream{at: f.size() + 1} // so that the first position starts a pass
+	for pause := time.Duration(0); sleep(ctx, pause); {
+		at, open := d.position(f.info.Real)
+		if !open {
+			return
+		}
+		if pause = min(2*pause+time.Millisecond, pollStill); at == s.at {
+			continue
+		}
+		pause = pollMoving
+		if read, known := d.bytesRead(); !s.move(at, read, known) {
+			continue
+		}
+		f.reader.mu.Lock()
+		f.job.streamedAt = time.Now()
+		f.reader.mu.Unlock()
+		// The file is opened only if there is something to load, since an open may drop what the reader is about to use.
+		limit := min(mostAhead, max(f.reader.board.MemoryBudget.Load()/8, 4<<20))
+		streaming, _ := f.knownToStream()
+		if _, length := s.next(f.size(), limit, streaming); length == 0 {
+			continue
+		}
+		if f.open() != nil {
+			return
+		}
+		if offset, length := s.next(f.size(), limit, f.streams()); length > 0 {
+			if _, err := f.loadPart(ctx, offset, length); err != nil {
+				return
+			}
+			s.loadedTo, pause = offset+length, 0
+		}
+	}
+}
