@@ -5,14 +5,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"sync"
 	"time"
@@ -53,40 +51,20 @@ type bucket struct {
 
 // New finds the endpoint and region in the settings, the AWS variables or the AWS profile. It makes no request.
 func New(settings config.Settings, patience Patience) (*Client, error) {
-	profile, err := readProfile()
+	a, err := loadAccount(settings, patience)
 	if err != nil {
 		return nil, err
 	}
-	endpoint := settings.S3Endpoint
-	for _, other := range [][2]string{
-		{"AWS_ENDPOINT_URL_S3", os.Getenv("AWS_ENDPOINT_URL_S3")},
-		{"AWS_ENDPOINT_URL", os.Getenv("AWS_ENDPOINT_URL")},
-		{"the AWS profile's endpoint_url", profile.values["endpoint_url"]},
-	} {
-		if endpoint == "" && other[1] != "" {
-			if err := endpoint.Set(other[1]); err != nil {
-				return nil, fmt.Errorf("%s: %w", other[0], err)
-			}
-		}
-	}
-	c := &Client{
-		endpoint: cmp.Or(string(endpoint), "https://s3.amazonaws.com"),
-		region:   cmp.Or(string(settings.S3Region), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), profile.values["region"], "us-east-1"),
-		patience: patience,
-		buckets:  map[string]*bucket{},
-	}
-	if c.transport, err = newTransport(int(settings.MaxInflight), patience.Silence, cmp.Or(os.Getenv("AWS_CA_BUNDLE"), profile.values["ca_bundle"])); err != nil {
-		return nil, err
-	}
-	c.keys = &keys{place: findKeys(profile, c.region, c.transport)}
-	c.signer = credentials.New(c.keys)
-	return c, nil
+	return &Client{
+		endpoint: a.endpoint, region: a.region, patience: patience, keys: a.keys, signer: credentials.New(a.keys),
+		transport: newTransport(int(settings.MaxInflight), patience.Silence, a.tls), buckets: map[string]*bucket{},
+	}, nil
 }
 
-func newTransport(connections int, silence time.Duration, authorities string) (*http.Transport, error) {
+func newTransport(connections int, silence time.Duration, authorities *tls.Config) *http.Transport {
 	dialer := net.Dialer{Timeout: silence}
-	t := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: connections,
+	return &http.Transport{
+		Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: connections, TLSClientConfig: authorities,
 		DisableCompression: true, // an object that is stored compressed is that file
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, network, address)
@@ -96,17 +74,6 @@ func newTransport(connections int, silence time.Duration, authorities string) (*
 			return &watchedConn{conn, silence}, nil
 		},
 	}
-	if authorities != "" {
-		text, err := os.ReadFile(authorities)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the CA bundle: %w", err)
-		}
-		t.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-		if !t.TLSClientConfig.RootCAs.AppendCertsFromPEM(text) {
-			return nil, fmt.Errorf("the CA bundle %s holds no PEM certificate", authorities)
-		}
-	}
-	return t, nil
 }
 
 // watchedConn fails when it has been silent for too long. A deadline on a whole request would
