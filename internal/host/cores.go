@@ -1,18 +1,15 @@
 package host
 
 import (
-	"io/fs"
-	"os"
-	"path"
 	"runtime"
 	"strconv"
 	"strings"
 )
 
 // Cores is how many cores this process may use: those that it may run on, or its cgroups' quota if that is less.
-func Cores() float64 { return cores(os.DirFS("/"), ReadMounts(), runtime.NumCPU()) }
+func Cores() float64 { return cores("/", ReadMounts(), runtime.NumCPU()) }
 
-func cores(root fs.FS, mounts Mounts, allowed int) float64 {
+func cores(root string, mounts Mounts, allowed int) float64 {
 	least := float64(allowed)
 	for _, group := range cgroups(root, mounts, "cpu") {
 		names := []string{"cpu.cfs_quota_us", "cpu.cfs_period_us"}
@@ -21,8 +18,7 @@ func cores(root fs.FS, mounts Mounts, allowed int) float64 {
 		}
 		var fields []string
 		for _, name := range names {
-			text, _ := fs.ReadFile(root, path.Join(group.folder, name)) // a missing file sets no quota
-			fields = append(fields, strings.Fields(string(text))...)
+			fields = append(fields, strings.Fields(attribute(group.folder, name))...)
 		}
 		if len(fields) == 2 {
 			quota, _ := strconv.ParseFloat(fields[0], 64) // "max" reads as 0

@@ -59,6 +59,22 @@ func TestTheDefaultCacheIsOnALocalDisk(t *testing.T) {
 	}
 }
 
+// fakeRoot writes the files of a machine that has 10,000 MB available, and on which this process is number 1.
+func fakeRoot(t *testing.T, files map[string]string) string {
+	tree := fstest.MapFS{
+		"proc/meminfo": {Data: []byte("MemTotal: 99999999 kB\nMemAvailable: 10240000 kB\n")},
+		"proc/self":    {Data: []byte("1"), Mode: os.ModeSymlink},
+	}
+	for path, text := range files {
+		tree[path] = &fstest.MapFile{Data: []byte(text)}
+	}
+	root := t.TempDir()
+	if err := os.CopyFS(root, tree); err != nil {
+		t.Fatal(err)
+	}
+	return root
+}
+
 func TestSpareMemoryIsUnderTheTightestLimit(t *testing.T) {
 	const mb = 1 << 20
 	for name, c := range map[string]struct {
@@ -67,30 +83,26 @@ func TestSpareMemoryIsUnderTheTightestLimit(t *testing.T) {
 	}{
 		"no cgroup": {want: 8000 * mb},
 		"v2, where an ancestor is tighter": {map[string]string{
-			"proc/self/cgroup":                  "0::/job/step\n",
+			"proc/1/cgroup":                     "0::/job/step\n",
 			"sys/fs/cgroup/job/step/memory.max": "max\n",
 			"sys/fs/cgroup/job/memory.max":      "4294967296\n",
 			"sys/fs/cgroup/job/memory.high":     "1073741824\n",
 			"sys/fs/cgroup/job/memory.stat":     "anon 209715200\nfile 800000000\nshmem 104857600\n",
 		}, (1024 - 300 - 64) * mb},
 		"v1, in a container that sees only its own group": {map[string]string{
-			"proc/self/cgroup":                           "4:cpu,memory:/docker/x\n",
+			"proc/1/cgroup": "4:cpu,memory:/docker/x\n",
 			"sys/fs/cgroup/memory/memory.limit_in_bytes": "1073741824\n",
 			"sys/fs/cgroup/memory/memory.stat":           "total_cache 900000000\ntotal_rss 524288000\n",
 		}, (1024 - 500 - 64) * mb},
 		"v1, unlimited": {map[string]string{
-			"proc/self/cgroup":                           "4:memory:/docker/x\n",
+			"proc/1/cgroup": "4:memory:/docker/x\n",
 			"sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712\n",
 		}, 8000 * mb},
 		"the job has it all": {map[string]string{
-			"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "1000000", "sys/fs/cgroup/memory.stat": "anon 999999\n",
+			"proc/1/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "1000000", "sys/fs/cgroup/memory.stat": "anon 999999\n",
 		}, 0},
 	} {
-		root := fstest.MapFS{"proc/meminfo": {Data: []byte("MemTotal: 99999999 kB\nMemAvailable: 10240000 kB\n")}}
-		for path, text := range c.files {
-			root[path] = &fstest.MapFile{Data: []byte(text)}
-		}
-		if got := newGauge(root, parseMounts(mountTable)).Spare(); got != c.want {
+		if got := newGauge(fakeRoot(t, c.files), parseMounts(mountTable)).Spare(); got != c.want {
 			t.Errorf("%s: got %d MB, want %d", name, got/mb, c.want/mb)
 		}
 	}
