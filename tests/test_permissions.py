@@ -22,6 +22,12 @@ def test_a_training_job_is_prefetched_without_root(scene):
     assert summary["hits"] > 180 and summary["notes"] == [] and scene.mount.stats().total.job_opens == 0
 
 
+def test_the_engine_leaves_most_of_a_users_task_slots_to_the_job(scene):
+    job = scene.job("cached('00000.bin')\nprint(engine()['max_inflight'])")
+    run = scene.plain(["prlimit", "--nproc=1000", *scene.prefix(), *job])
+    assert 2 <= int(run.stdout) < 1000 / 4
+
+
 def test_another_user_can_neither_read_the_cache_nor_reach_the_engine(scene):
     scene.cache.mkdir(mode=0o755)
     os.chown(scene.cache, USER, USER)

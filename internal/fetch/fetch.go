@@ -20,9 +20,6 @@ import (
 // smallSize is the size up to which a file that cannot be prefetched gets a note. Larger ones are read ahead once the job has opened them.
 const smallSize = 1 << 20
 
-// localLimits are for reads of the cache's own disk, which the source's limits do not bind.
-var localLimits = source.NewLimits(64, 0)
-
 var needs = [...]disk.Need{Background: disk.Spare, Ahead: disk.Ahead, Urgent: disk.Urgent}
 
 // task is one call of Fetch.
@@ -240,7 +237,7 @@ func (t *task) reused(ctx context.Context, lease disk.Lease, size int64) Outcome
 	}
 	path := t.store.Path(lease.Serial)
 	if !t.memory.Hold(t.ID, path) && t.Purpose == Prefetch && t.Priority != Background {
-		_, _ = t.load(ctx, path, min(size, t.MaxLoad), localLimits, false) // the job will report a damaged copy
+		_, _ = t.load(ctx, path, min(size, t.MaxLoad), t.localLimits, false) // the job will report a damaged copy
 	}
 	return Reused
 }

@@ -52,6 +52,9 @@ type Fetcher struct {
 	cache   *cache
 	memory  pagecache.Ledger
 
+	// localLimits are for reads of the cache's own disk, which the source's limits do not bind.
+	localLimits *source.Limits
+
 	generation   atomic.Uint32 // of the last request
 	resolvedAt   atomic.Int64  // when links and mounts were last forgotten
 	sourceFailed atomic.Bool   // and a note has said so
@@ -70,6 +73,7 @@ func New(o Options) *Fetcher {
 	f.mounts.init(o.Settings, o.AllRemote)
 	f.open = openfiles.New(o.Board)
 	f.limits = source.NewLimits(int(o.Settings.MaxInflight), int64(o.Settings.MaxBandwidth))
+	f.localLimits = source.NewLimits(min(max(int(o.Settings.MaxInflight)/4, 2), 64), 0)
 	f.folders = s3.NewFolders(o.Settings, f.limits, f.note)
 	f.shared = shared.New(o.Settings, f.limits, traffic, f.note)
 	f.cache = &cache{
