@@ -27,23 +27,23 @@ from slow_mount import slow_mount  # noqa: E402
 from valkey_server import FLAVOUR, Server  # noqa: E402
 
 PROGRAM = REPOSITORY / "build" / "bin" / "gofetch"
-FILES, MEAN_SIZE, EPOCHS = 1200, 110_000, 3
+EPOCHS = 3
 Row = dict[str, float]
 
 
-def make_files(root: Path) -> int:
+def make_files(root: Path, files: int, mean_size: int) -> int:
     draw, yesterday = random.Random(0), time.time() - 86400
     root.mkdir()
-    for i in range(FILES):
-        (root / f"{i}.bin").write_bytes(draw.randbytes(draw.randrange(MEAN_SIZE // 2, MEAN_SIZE * 3 // 2)))
+    for i in range(files):
+        (root / f"{i}.bin").write_bytes(draw.randbytes(draw.randrange(mean_size // 2, mean_size * 3 // 2)))
         os.utime(root / f"{i}.bin", (yesterday, yesterday))
     return sum(path.stat().st_size for path in root.iterdir())
 
 
-def be_node(root: Path, rank: int, nodes: int) -> None:
+def be_node(root: Path, files: int, rank: int, nodes: int) -> None:
     """Says when each epoch has ended, and waits for the others."""
     for epoch in range(EPOCHS):
-        share = [root / f"{i}.bin" for i in random.Random(epoch).sample(range(FILES), FILES)[rank::nodes]]
+        share = [root / f"{i}.bin" for i in random.Random(epoch).sample(range(files), files)[rank::nodes]]
         gofetch.announce(share)
         time.sleep(0.5)
         for path in share:
@@ -58,7 +58,7 @@ def engine_of(cache: Path) -> Row:
     return {"memory": 1024 * int(peak), "outages": engine["shared"]["outages"]}
 
 
-def measure(data: Path, size: int, nodes: int, shared: bool) -> Row:
+def measure(data: Path, files: int, size: int, nodes: int, shared: bool) -> Row:
     """Totals over all nodes and epochs. Bytes are in datasets, and requests are for each file of the dataset."""
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -76,7 +76,7 @@ def measure(data: Path, size: int, nodes: int, shared: bool) -> Row:
                 "--shared",
                 server.url if shared else "off",
             ]
-            node = [sys.executable, __file__, "--node", str(mounts[-1].path), str(rank), str(nodes)]
+            node = [sys.executable, __file__, "--node", *map(str, (mounts[-1].path, files, rank, nodes))]
             jobs.append(
                 stack.enter_context(subprocess.Popen([*run, *node], stdin=subprocess.PIPE, stdout=subprocess.PIPE))
             )
@@ -92,8 +92,8 @@ def measure(data: Path, size: int, nodes: int, shared: bool) -> Row:
         return {
             "nodes": nodes,
             "source_bytes": sum(mount.stats().total.bytes for mount in mounts) / size,
-            "source_opens": sum(mount.stats().total.opens for mount in mounts) / FILES,
-            "store_commands": server.info("total_commands_processed") / FILES,
+            "source_opens": sum(mount.stats().total.opens for mount in mounts) / files,
+            "store_commands": server.info("total_commands_processed") / files,
             "store_sent": server.info("total_net_output_bytes") / size,
             "store_memory": (stored - idle) / size,
             "engine_memory": max(engine["memory"] for engine in engines),
@@ -118,17 +118,19 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, nargs="+", default=[1, 2, 3, 4, 6], help="the sizes to fit the model to")
     parser.add_argument("--check", type=int, default=8, help="a further size, to test the model on")
     parser.add_argument("--epochs", type=int, default=90, help="of the modelled jobs")
-    parser.add_argument("--node", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--files", type=int, default=1200)
+    parser.add_argument("--size", type=int, default=110_000, help="of a file on average, in bytes")
+    parser.add_argument("--node", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.node:
-        return be_node(Path(options.node[0]), int(options.node[1]), int(options.node[2]))
+        return be_node(Path(options.node[0]), *map(int, options.node[1:]))
     if not FLAVOUR or not PROGRAM.exists():
         sys.exit("this needs valkey-server on the PATH, and `make build`")
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "data")
-        size = make_files(data)
-        rows = [measure(data, size, nodes, shared=True) for nodes in options.nodes]
-        held_out, alone = measure(data, size, options.check, True), measure(data, size, options.check, False)
+        size = make_files(data, options.files, options.size)
+        rows = [measure(data, options.files, size, nodes, shared=True) for nodes in options.nodes]
+        held_out, alone = (measure(data, options.files, size, options.check, shared) for shared in (True, False))
     lines = {name: fit(rows, name) for name in ("source_bytes", "source_opens", "store_commands", "store_sent")}
     store_memory = float(np.median([row["store_memory"] for row in rows]))
 
