@@ -88,12 +88,10 @@ const (
 )
 
 // The levels of a Log event.
-//
-//abi:prefix LEVEL_
 const (
-	debug   = -4
-	info    = 0
-	warning = 4
+	LevelDebug   = -4
+	LevelInfo    = 0
+	LevelWarning = 4
 )
 
 // How a file was opened.
