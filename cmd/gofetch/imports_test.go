@@ -13,18 +13,19 @@ import (
 
 // layers lists the packages from the bottom up. Each may import only from lower lines.
 var layers = []string{
-	"atomicfile config escape host protocol schedule",
+	"atomicfile config escape host protocol",
 	"bench/corpus bench/slowfs cache/eviction cache/sample diagnose/probe logging ml/torchfile source/openfiles trace",
 	"cache/disk cache/pagecache diagnose/advise diagnose/measure ml/nn source supervisor",
 	"cache/samples diagnose/doctor diagnose/metrics embedding/evict predict readahead source/s3 stage",
 	"bench embedding/idtrace embedding/nextrow source/shared",
 	"fetch",
+	"scheduler",
 	"diagnose/report embedding/sim embedding/table embedding/trainset engine warm",
 	"cli protocol/gen",
 }
 
 // pure packages decide, and leave all I/O to their callers.
-var pure = []string{"cache/eviction", "diagnose/advise", "embedding/evict", "schedule"}
+var pure = []string{"cache/eviction", "diagnose/advise", "embedding/evict", "scheduler"}
 
 func layerOf(name string) int {
 	return slices.IndexFunc(layers, func(line string) bool { return slices.Contains(strings.Fields(line), name) })

@@ -2,79 +2,110 @@ package engine
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"gofetch/internal/cache/samples"
+	"gofetch/internal/config"
 	"gofetch/internal/diagnose/measure"
+	"gofetch/internal/fetch"
+	"gofetch/internal/host"
 	"gofetch/internal/predict"
 	"gofetch/internal/protocol"
 	"gofetch/internal/readahead"
-	"gofetch/internal/source"
-	"gofetch/internal/source/openfiles"
+	"gofetch/internal/scheduler"
 	"gofetch/internal/trace"
 )
 
-const heldSize = readahead.MinSize
+// parts do the engine's I/O. Each guards its own state.
+type parts struct {
+	fetcher    *fetch.Fetcher
+	readahead  *readahead.Reader
+	samples    *samples.Keeper
+	predictors *predict.Runner
+	recorder   *trace.Recorder
+	meter      *measure.Meter
+	note       func(string)
+	// measureMemory divides the memory that is left among them, and puts the budget on the board.
+	measureMemory func()
+	observing     bool
+}
 
-// newParts builds the parts that know nothing of the engine.
-func (e *Engine) newParts() {
-	s, l := &e.settings, &e.settings.Learning
-	e.decoded = samples.New(e.board, samples.Options{
-		Disabled: s.CacheSize == 0, DecodedSize: int64(s.Decoding.Size),
-		Store: e.cache.current, DatasetName: e.cache.datasetName, Peers: e.objects.samples(), Note: e.note,
-	})
-	e.measures = measure.New(e.board, measure.Options{MaxInflight: int(s.MaxInflight), MaxBandwidth: int64(s.MaxBandwidth), Observe: s.Watching.Observe})
-	if s.Watching.Observe {
-		e.board.Sweep.Store(protocol.SweepFull)
+// callbacks are how the parts reach the rest of the engine.
+type callbacks struct {
+	note  func(string)
+	news  func([]predict.Guess)
+	quiet func() bool
+}
+
+func newParts(board *protocol.Board, options fetch.Options, to callbacks) parts {
+	s, l := &options.Settings, &options.Settings.Learning
+	options.Board, options.Note = board, to.note
+	p := parts{fetcher: fetch.New(options), note: to.note, observing: s.Watching.Observe}
+	p.readahead = readahead.New(board, readahead.Options{Source: p.fetcher, Note: to.note, Quiet: to.quiet})
+	p.meter = measure.New(board, measure.Options{MaxInflight: int(s.MaxInflight), MaxBandwidth: int64(s.MaxBandwidth), Observe: s.Watching.Observe})
+
+	keeping := samples.Options{
+		Disabled: s.CacheSize == 0, DecodedSize: int64(s.Decoding.Size), Store: p.fetcher.Store, DatasetName: p.fetcher.DatasetName, Note: to.note,
 	}
-	recording := trace.RecorderOptions{Size: int64(l.TracesSize), Keep: time.Duration(l.TracesKeep), Note: e.note}
+	if shared := p.fetcher.SharedSamples(); shared != nil {
+		keeping.Peers = shared
+	}
+	p.samples = samples.New(board, keeping)
+
+	recording := trace.RecorderOptions{Size: int64(l.TracesSize), Keep: time.Duration(l.TracesKeep), Note: to.note}
 	if l.Records() {
 		recording.Path = l.Traces
 	}
-	e.tracer = trace.NewRecorder(e.board, recording)
+	p.recorder = trace.NewRecorder(board, recording)
 	model, required := l.ModelPath()
-	e.learner = predict.NewRunner(e.board, predict.RunnerOptions{
+	p.predictors = predict.NewRunner(board, predict.RunnerOptions{
 		Markov: l.UsesMarkov(), Confidence: l.Confidence, TopK: int(l.TopK), ModelPath: model, LoadAtOnce: required,
-		Traces: l.Traces, TraceFailed: e.tracer.ReadFailed, List: storage{e}.List, News: e.takeNews, Note: e.note,
+		Traces: l.Traces, TraceFailed: p.recorder.ReadFailed, List: p.fetcher.List, News: to.news, Note: to.note,
 	})
-	e.open = openfiles.New(e.board)
-	e.held = readahead.New(e.board, readahead.Options{Source: storage{e}, Note: e.note, Quiet: e.deserted})
-}
 
-// deserted reports whether this is a daemon whose jobs have gone quiet.
-func (e *Engine) deserted() bool {
-	return e.board.JobPID.Load() == 0 && protocol.Now()-e.heardAt.Load() > int64(idleAfter)
-}
-
-// onlyCounts keeps plans from the engine under --observe. That they come at all shows that GoFetch could help.
-func (e *Engine) onlyCounts(message *protocol.Message) bool {
-	if e.settings.Watching.Observe {
-		e.counters.Planned.Add(int64(len(message.Entries)))
+	gauge := host.NewGauge()
+	p.measureMemory = func() {
+		budget := gauge.Spare()
+		if s.MemorySize != config.Auto {
+			budget = min(budget, int64(s.MemorySize))
+		}
+		board.MemoryBudget.Store(budget)
+		p.fetcher.SetMemoryBudget(budget - p.readahead.Bytes() - p.samples.Memory())
 	}
-	return e.settings.Watching.Observe
+	return p
 }
 
-// storage gives the parts their view of the sources.
-type storage struct{ e *Engine }
-
-func (s storage) Remote(f *source.File) bool { return s.e.mounts.remote(f) }
-func (s storage) Failed(err error)           { s.e.failed(err) }
-func (s storage) Limits() *source.Limits     { return s.e.limits }
-
-func (s storage) OpenFiles() *openfiles.Registry { return s.e.open }
-
-func (s storage) Stat(ctx context.Context, path string) (source.File, error) {
-	return s.e.look(ctx, path, nil)
-}
-
-func (s storage) KeepsPages(ctx context.Context, f *source.File) bool {
-	return s.e.mounts.keepsPages(f, func() error { return s.e.loadStart(ctx, f) })
-}
-
-func (s storage) List(ctx context.Context, folder string) (names []string, err error) {
-	err = s.e.limits.Request(ctx, func() error {
-		names = source.List(folder)
-		return nil
+func newScheduler(board *protocol.Board, s *config.Settings) *scheduler.Scheduler {
+	l := &s.Learning
+	return scheduler.New(scheduler.Options{
+		KeyOf: board.KeyOf, FamilyOf: board.FamilyOf, Excluded: s.Exclude.Match,
+		MaxInflight: int(s.MaxInflight), Revalidate: board.Revalidate(),
+		Plans: l.Plans(), Guessing: board.Guesses.Mode.Load()&protocol.Guessing != 0, Observe: s.Watching.Observe,
+		Guesses:        scheduler.GuessRules{ByConfidence: l.Policy == "heap", Rate: l.RateLimit, Batch: int(l.BatchSize)},
+		GuessSizeLimit: int64(l.SizeMB * (1 << 20)),
 	})
-	return names, err
+}
+
+// start runs the parts until ctx ends, or for those that must see the last event, until afterEvents does.
+// The function that it returns waits for them.
+func (p *parts) start(ctx, afterEvents context.Context) (wait func()) {
+	var running sync.WaitGroup
+	samplesDone := make(chan struct{})
+	running.Go(func() { p.fetcher.Run(ctx, samplesDone) })
+	running.Go(func() { p.readahead.Run(ctx) })
+	running.Go(func() { p.meter.Run(ctx) })
+	running.Go(func() { p.recorder.Run(afterEvents) })
+	running.Go(func() { p.predictors.Run(afterEvents) })
+	running.Go(func() {
+		defer close(samplesDone)
+		p.fetcher.Await(ctx)
+		p.samples.Run(afterEvents)
+	})
+	go func() {
+		for ticks := time.Tick(2 * scheduler.TickEvery); ctx.Err() == nil; <-ticks {
+			p.measureMemory()
+		}
+	}()
+	return running.Wait
 }

@@ -56,7 +56,7 @@ func (t *task) run(ctx context.Context) Outcome {
 	file, err := t.check(ctx)
 	if err != nil {
 		t.result.Err = err
-		return outcomeOf(err) // not counted: the job will meet the same error
+		return OutcomeOf(err) // not counted: the job will meet the same error
 	}
 	t.result.Check = file
 	if !file.Regular() || file.Mount.Kind() == host.Virtual || t.settings.Exclude.Match(file.Real) {
@@ -113,7 +113,7 @@ func (t *task) check(ctx context.Context) (*source.File, error) {
 func (t *task) fail(err error) Outcome {
 	t.Failed(err)
 	t.result.Err = err
-	return outcomeOf(err)
+	return OutcomeOf(err)
 }
 
 func (t *task) fetchRemote(ctx context.Context, file *source.File) Outcome {

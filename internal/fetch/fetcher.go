@@ -160,7 +160,7 @@ func (f *Fetcher) DatasetName(folder string) string {
 
 // Failed counts an error of a source. The first that the job will not meet and report itself gets a note.
 func (f *Fetcher) Failed(err error) {
-	outcome := outcomeOf(err)
+	outcome := OutcomeOf(err)
 	if outcome == Canceled || outcome == Changing {
 		return
 	}
@@ -170,7 +170,8 @@ func (f *Fetcher) Failed(err error) {
 	}
 }
 
-func outcomeOf(err error) Outcome {
+// OutcomeOf says what an error of a source means for a request.
+func OutcomeOf(err error) Outcome {
 	switch {
 	case errors.Is(err, context.Canceled):
 		return Canceled

@@ -16,17 +16,23 @@ func (b *Board) SocketName(fd uintptr) string {
 	return fmt.Sprintf("@gofetch/%d/%d/%d/%x", os.Geteuid(), os.Getpid(), fd, uint32(b.token.Low))
 }
 
-// SameUser reports whether the peer of a connection has this process's user id.
-func SameUser(conn *net.UnixConn) bool {
+// Peer returns the process at the other end of a connection, as this one numbers it, and whether it has this one's user id.
+func Peer(conn *net.UnixConn) (pid int32, sameUser bool) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
-		return false
+		return 0, false
 	}
-	same := false
-	_ = raw.Control(func(fd uintptr) { // on failure same stays false
-		peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-		same = err == nil && int(peer.Uid) == os.Geteuid()
+	_ = raw.Control(func(fd uintptr) { // on failure sameUser stays false
+		if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+			pid, sameUser = peer.Pid, int(peer.Uid) == os.Geteuid()
+		}
 	})
+	return pid, sameUser
+}
+
+// SameUser reports whether the peer of a connection has this process's user id.
+func SameUser(conn *net.UnixConn) bool {
+	_, same := Peer(conn)
 	return same
 }
 

@@ -1,4 +1,4 @@
-package schedule
+package scheduler
 
 import (
 	"container/heap"
@@ -8,8 +8,8 @@ import (
 // batchPatience is how long a guess waits for its batch to fill.
 const batchPatience = 50 * time.Millisecond
 
-// QueueRules say when guesses are fetched.
-type QueueRules struct {
+// GuessRules say when guesses are fetched.
+type GuessRules struct {
 	// ByConfidence takes the surest guess first, and otherwise the order is strictly that of arrival.
 	ByConfidence bool
 	// Rate is the most guesses a second, or 0 for any.
@@ -17,17 +17,17 @@ type QueueRules struct {
 	Batch int
 }
 
-// Ticket is a guess's place in a queue.
-type Ticket[T any] struct {
+// ticket is a guess's place in a queue.
+type ticket[T any] struct {
 	Value      T
 	confidence float32
 	serial     int64
 	index      int // -1 once it has left
 }
 
-// Queue holds the guesses that are waiting to be fetched. Times are in nanoseconds.
-type Queue[T any] struct {
-	rules   QueueRules
+// queue holds the guesses that are waiting to be fetched. Times are in nanoseconds.
+type queue[T any] struct {
+	rules   GuessRules
 	tickets tickets[T]
 	serial  int64
 	since   int64 // when the next batch began to gather
@@ -36,37 +36,37 @@ type Queue[T any] struct {
 	paidAt  int64
 }
 
-// NewQueue returns an empty queue.
-func NewQueue[T any](rules QueueRules) *Queue[T] {
+// newQueue returns an empty queue.
+func newQueue[T any](rules GuessRules) *queue[T] {
 	rules.Batch = max(rules.Batch, 1)
-	return &Queue[T]{rules: rules}
+	return &queue[T]{rules: rules}
 }
 
 // Len is the number of waiting guesses.
-func (q *Queue[T]) Len() int { return len(q.tickets) }
+func (q *queue[T]) Len() int { return len(q.tickets) }
 
 // Push adds a guess.
-func (q *Queue[T]) Push(value T, confidence float32, now int64) *Ticket[T] {
+func (q *queue[T]) Push(value T, confidence float32, now int64) *ticket[T] {
 	if !q.rules.ByConfidence {
 		confidence = 0
 	}
 	if q.serial++; q.Len() == 0 {
 		q.since = now
 	}
-	t := &Ticket[T]{Value: value, confidence: confidence, serial: q.serial}
+	t := &ticket[T]{Value: value, confidence: confidence, serial: q.serial}
 	heap.Push(&q.tickets, t)
 	return t
 }
 
 // Remove withdraws a guess, if it is still waiting.
-func (q *Queue[T]) Remove(t *Ticket[T]) {
+func (q *queue[T]) Remove(t *ticket[T]) {
 	if t.index >= 0 {
 		heap.Remove(&q.tickets, t.index)
 	}
 }
 
 // Due reports whether the rules let a guess be taken now.
-func (q *Queue[T]) Due(now int64) bool {
+func (q *queue[T]) Due(now int64) bool {
 	if q.Len() == 0 {
 		q.open = 0
 		return false
@@ -89,14 +89,22 @@ func (q *Queue[T]) Due(now int64) bool {
 	return true
 }
 
-// Pop takes the next guess. Due must have allowed it.
-func (q *Queue[T]) Pop() T {
-	q.open--
-	q.credit--
-	return heap.Pop(&q.tickets).(*Ticket[T]).Value
+// Peek returns the guess that Pop would take, or the zero value.
+func (q *queue[T]) Peek() (next T) {
+	if q.Len() > 0 {
+		next = q.tickets[0].Value
+	}
+	return next
 }
 
-type tickets[T any] []*Ticket[T]
+// Pop takes the next guess. Due must have allowed it.
+func (q *queue[T]) Pop() T {
+	q.open--
+	q.credit--
+	return heap.Pop(&q.tickets).(*ticket[T]).Value
+}
+
+type tickets[T any] []*ticket[T]
 
 func (h tickets[T]) Len() int { return len(h) }
 
@@ -113,7 +121,7 @@ func (h tickets[T]) Swap(i, j int) {
 }
 
 func (h *tickets[T]) Push(x any) {
-	t := x.(*Ticket[T])
+	t := x.(*ticket[T])
 	t.index, *h = len(*h), append(*h, t)
 }
 

@@ -1,4 +1,4 @@
-package schedule
+package scheduler
 
 import (
 	"slices"
@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-func drain(q *Queue[int], now time.Duration) (taken []int) {
+func drain(q *queue[int], now time.Duration) (taken []int) {
 	for q.Due(int64(now)) {
 		taken = append(taken, q.Pop())
 	}
@@ -15,8 +15,8 @@ func drain(q *Queue[int], now time.Duration) (taken []int) {
 
 func TestPolicies(t *testing.T) {
 	for byConfidence, want := range map[bool][]int{false: {0, 1, 3, 4}, true: {1, 4, 3, 0}} {
-		q := NewQueue[int](QueueRules{ByConfidence: byConfidence})
-		var tickets []*Ticket[int]
+		q := newQueue[int](GuessRules{ByConfidence: byConfidence})
+		var tickets []*ticket[int]
 		for i, confidence := range []float32{0.6, 0.9, 1, 0.7, 0.9} {
 			tickets = append(tickets, q.Push(i, confidence, 0))
 		}
@@ -31,7 +31,7 @@ func TestPolicies(t *testing.T) {
 func TestTheRateHoldsAtAnyBatchSize(t *testing.T) {
 	for _, rate := range []float64{0.5, 20, 3000} {
 		for _, batch := range []int{1, 8} {
-			q, taken := NewQueue[int](QueueRules{Rate: rate, Batch: batch}), 0
+			q, taken := newQueue[int](GuessRules{Rate: rate, Batch: batch}), 0
 			for now := time.Hour; now < time.Hour+10*time.Second; now += 5 * time.Millisecond {
 				for q.Len() < 200 {
 					q.Push(0, 1, int64(now))
@@ -46,7 +46,7 @@ func TestTheRateHoldsAtAnyBatchSize(t *testing.T) {
 }
 
 func TestABatchGoesWhenFullOrOverdue(t *testing.T) {
-	q := NewQueue[int](QueueRules{Batch: 3})
+	q := newQueue[int](GuessRules{Batch: 3})
 	for i, want := range []int{0, 0, 3, 0} {
 		if q.Push(i, 1, 0); len(drain(q, time.Millisecond)) != want {
 			t.Fatalf("guess %d did not release %d", i, want)

@@ -1,0 +1,153 @@
+package engine
+
+import (
+	"errors"
+	"log/slog"
+	"net"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gofetch/internal/predict"
+	"gofetch/internal/protocol"
+	"gofetch/internal/scheduler"
+)
+
+// pieceSize is how many of a plan's entries are taken under one turn of the lock, so that the job is answered in between.
+const pieceSize = 512
+
+// handle takes one event from the ring. It needs the lock.
+func (e *Engine) handle(event *protocol.Event) {
+	switch event.Kind {
+	case protocol.Ask, protocol.Damaged, protocol.Opened, protocol.Used:
+		if protocol.ValidPath(event.Text) {
+			e.handleFile(event)
+		}
+	case protocol.Read:
+		// Where a plan is running, the ranges that the job reads need no guessing.
+		if access, _, known := e.recorder.Read(event); known && access.Jump() && access.Length > 0 && e.mu.scheduler.Status().Planned == 0 {
+			e.predictors.Offer(&access)
+		}
+	case protocol.Epoch:
+		e.recorder.Epoch(event)
+	case protocol.Progress:
+		e.step(scheduler.Received{Plan: event.A, Batches: event.B})
+	case protocol.Ended, protocol.Drop:
+		e.step(scheduler.PlanEnded{Plan: event.A, Wrong: event.Kind == protocol.Drop})
+	case protocol.Removing:
+		e.fetcher.OpenFiles().Release(event)
+	case protocol.Decoded:
+		e.samples.Handle(event)
+	case protocol.Note:
+		e.note(event.Text)
+	case protocol.Log:
+		slog.Log(e.ctx, slog.Level(event.A), event.Text, "job_pid", event.PID)
+	}
+}
+
+func (e *Engine) handleFile(event *protocol.Event) {
+	switch event.Kind {
+	case protocol.Ask:
+		e.step(scheduler.Asked{Path: event.Text, Began: event.B, Lookup: event.A&protocol.Unknown != 0})
+	case protocol.Damaged:
+		e.step(scheduler.Asked{Path: event.Text, Began: event.B, Damaged: uint64(event.A)})
+	case protocol.Used:
+		e.step(scheduler.Used{Path: event.Text, Bytes: event.A, Runs: event.B})
+	case protocol.Opened:
+		report := e.step(scheduler.Opened{Path: event.Text, How: event.A, PID: event.PID, FD: int32(event.B)})
+		if report.Data {
+			e.meter.Opened(event, report.Planned, report.AtSource)
+		}
+		if report.Trace {
+			if access := e.recorder.Opened(event); report.Predict {
+				e.predictors.Offer(&access)
+			}
+		}
+	}
+}
+
+// tick tells the scheduler how things stand, and the board how the scheduler does. It needs the lock.
+func (e *Engine) tick() {
+	counters, now := &e.board.Counters, protocol.Now()
+	e.board.Heartbeat.Store(now)
+	for pid := range e.mu.owners {
+		if errors.Is(unix.Kill(int(pid), 0), unix.ESRCH) {
+			delete(e.mu.owners, pid)
+			e.step(scheduler.OwnerGone{PID: pid})
+		}
+	}
+	tick := scheduler.Tick{
+		WallOffset: time.Now().UnixNano() - now, MemoryBudget: e.board.MemoryBudget.Load(), Quiet: e.quiet(),
+		Batches: counters.Batches.Load(), LocalHits: counters.LocalHits.Load(), LocalMisses: counters.LocalMisses.Load(),
+	}
+	noCopies := e.observing
+	select {
+	case <-e.fetcher.Tried():
+		store := e.fetcher.Store()
+		if store != nil {
+			tick.CacheBudget = e.samples.LeftForCopies(store.Usage().Budget)
+		}
+		noCopies = noCopies || store == nil || store.Usage().Bytes == 0
+	default:
+	}
+	setFlag(&e.board.NoCopies, noCopies)
+	e.step(tick)
+
+	status := e.mu.scheduler.Status()
+	counters.InFlight.Store(int64(status.InFlight))
+	counters.Depth.Store(int64(status.Depth))
+	counters.Distance.Store(int64(status.Distance))
+	e.meter.Queue(status.Planned, status.Window)
+}
+
+// accept reads one connection at a time, which keeps a sender's messages in order.
+func (e *Engine) accept(listener *net.UnixListener) {
+	for e.ctx.Err() == nil {
+		conn, err := listener.AcceptUnix()
+		if err != nil {
+			time.Sleep(scheduler.TickEvery)
+			continue
+		}
+		if pid, ours := protocol.Peer(conn); ours && conn.SetReadDeadline(time.Now().Add(2*time.Second)) == nil {
+			if message, err := protocol.ReadMessage(conn); err == nil {
+				if message.Sender != pid {
+					message.Owner = 0 // the job numbers processes in a namespace of its own
+				}
+				e.takePlan(message)
+			} else {
+				slog.Debug("a connection brought no plan", "error", err)
+			}
+		}
+		_ = conn.Close()
+	}
+}
+
+func (e *Engine) takePlan(m protocol.Message) {
+	for rest, first := m.Entries, true; first || len(rest) > 0; first = false {
+		m.Entries, rest = rest[:min(len(rest), pieceSize)], rest[min(len(rest), pieceSize):]
+		e.mu.Lock()
+		if m.Owner > 0 {
+			e.mu.owners[m.Owner] = struct{}{}
+		}
+		e.step(scheduler.Planned{Message: m})
+		e.mu.Unlock()
+	}
+	e.board.Rouse()
+}
+
+// takeNews is called by the predictors' goroutine.
+func (e *Engine) takeNews(news []predict.Guess) {
+	if len(news) == 0 {
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, n := range news {
+		if n.Fate != predict.Made {
+			e.step(scheduler.Judged{ID: uint32(n.ID), Right: n.Fate == predict.Right})
+			continue
+		}
+		entry := protocol.Entry{Path: n.Item.Path, Offset: n.Item.Offset, Length: n.Item.Length}
+		e.step(scheduler.Guessed{ID: uint32(n.ID), Entry: entry, Confidence: n.Confidence, Predictor: uint8(n.Source)})
+	}
+}

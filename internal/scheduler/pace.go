@@ -1,0 +1,158 @@
+package scheduler
+
+import "time"
+
+const (
+	leastDepth, firstDepth                     = 4, 64
+	leastDistance, firstDistance, mostDistance = 64, 1024, 16384
+	leastShare, mostShare                      = 1.0 / 16, 1.0 / 2
+	leastWindowBytes                           = 4 << 20
+
+	// Depth grows by depthStep at a time, and a step stays only if throughput rises by leastGain.
+	depthStep, leastGain = 1.5, 1.1
+	// After a step that did not help, none is tried for a time that doubles between these.
+	leastHold, mostHold = time.Second, 16 * time.Second
+	// Throughput is measured over at least leastSample, and over two fetches' time if that is under mostSample.
+	leastSample, mostSample = 150 * time.Millisecond, 2 * time.Second
+)
+
+// interval is what has happened over a stretch of time.
+type interval struct {
+	length time.Duration
+	// stalls counts the expected files that the job wanted before they were ready.
+	stalls int
+	// saturated says that fetches waited for depth, and atEdge that a plan waited for its window to move.
+	saturated, atEdge bool
+	// bytes came from the source. The fetches that ended had read fetchedBytes, and taken latency in all.
+	bytes, fetchedBytes int64
+	fetches             int
+	latency             time.Duration
+}
+
+func (in *interval) add(other interval) {
+	*in = interval{
+		in.length + other.length, in.stalls + other.stalls, in.saturated || other.saturated, in.atEdge || other.atEdge,
+		in.bytes + other.bytes, in.fetchedBytes + other.fetchedBytes, in.fetches + other.fetches, in.latency + other.latency,
+	}
+}
+
+// work counts requests and bytes in one unit.
+func work(fetches int, bytes int64) float64 { return float64(fetches) + float64(bytes)/(2*requestCost) }
+
+// pace adapts depth (the fetches in flight) and distance (how far they run ahead) to the job and the source.
+//
+// Whichever of the two held the fetches back grows when the job stalls. Depth grows only while that raises
+// throughput, and shrinks when requests slow down with no gain, since they are then only queuing.
+type pace struct {
+	// interval gathers what happens until the next tick, and sample the ticks until depth is next judged.
+	interval, sample interval
+
+	mostDepth int
+	depth     float64
+	distance  float64
+	share     float64 // of the room that the window may take
+
+	// before is the throughput before the step of depth that is on trial, or 0.
+	before    float64
+	hold      time.Duration
+	holdUntil int64
+
+	bestLatency    float64 // for each unit of work; it drifts up, so that a lasting change is accepted
+	bestThroughput float64
+}
+
+func newPace(mostDepth int) *pace {
+	return &pace{mostDepth: mostDepth, depth: float64(min(firstDepth, mostDepth)), distance: firstDistance, share: leastShare}
+}
+
+// Depth is the most fetches to have in flight.
+func (p *pace) Depth() int { return int(p.depth) }
+
+// Distance is the most files to be ahead of the job.
+func (p *pace) Distance() int { return int(p.distance) }
+
+// Window is the most bytes to be ahead of the job, when the tightest tier has so much room.
+func (p *pace) Window(room int64) int64 {
+	return int64(max(float64(room)*p.share, min(leastWindowBytes, float64(room)*mostShare)))
+}
+
+// fetched takes in a fetch that read so many bytes, of which some had not been reported while it ran.
+func (p *pace) fetched(bytes, unreported int64, took time.Duration) {
+	p.interval.add(interval{fetches: 1, fetchedBytes: bytes, bytes: unreported, latency: took})
+}
+
+// backOff halves the depth for a source that fails.
+func (p *pace) backOff(now int64) {
+	p.setDepth(p.depth / 2)
+	p.holdDepth(now)
+}
+
+func (p *pace) setDepth(depth float64) { p.depth = min(max(depth, leastDepth), float64(p.mostDepth)) }
+
+func (p *pace) holdDepth(now int64) {
+	p.hold = min(max(2*p.hold, leastHold), mostHold)
+	p.before, p.holdUntil = 0, now+int64(p.hold)
+}
+
+// tick ends an interval. pressure says that memory for the window is running short.
+func (p *pace) tick(now int64, elapsed time.Duration, pressure bool) {
+	in := p.interval
+	in.length, p.interval = elapsed, interval{}
+	p.adjustDistance(in, pressure)
+	p.sample.add(in)
+	s := p.sample
+	if s.length >= mostSample || s.length >= leastSample && s.fetches > 0 && s.length >= 2*s.latency/time.Duration(s.fetches) {
+		p.sample = interval{}
+		p.adjustDepth(now, s)
+	}
+}
+
+func (p *pace) adjustDepth(now int64, in interval) {
+	throughput := work(in.fetches, in.bytes) / in.length.Seconds()
+	before := p.before
+	p.before = 0
+	switch {
+	case p.congested(in, throughput):
+		p.setDepth(p.depth * 0.7)
+	case before > 0 && in.saturated && throughput < leastGain*before:
+		p.setDepth(p.depth / depthStep)
+		p.holdDepth(now)
+	case in.stalls > 0 && in.saturated && throughput > 0 && now >= p.holdUntil && p.Depth() < p.mostDepth:
+		if before > 0 {
+			p.hold = 0
+		}
+		p.before = throughput
+		p.setDepth(p.depth * depthStep)
+	}
+}
+
+func (p *pace) congested(in interval, throughput float64) bool {
+	if in.fetches < leastDepth {
+		return false
+	}
+	latency := in.latency.Seconds() / work(in.fetches, in.fetchedBytes)
+	if p.bestLatency == 0 {
+		p.bestLatency = latency
+	}
+	congested := latency > 4*p.bestLatency && throughput <= leastGain*p.bestThroughput
+	drift := 1 + min(in.length.Seconds()/5, 1)
+	p.bestLatency, p.bestThroughput = min(p.bestLatency*drift, latency), max(p.bestThroughput/drift, throughput)
+	return congested
+}
+
+func (p *pace) adjustDistance(in interval, pressure bool) {
+	switch {
+	case pressure:
+		p.distance, p.share = p.distance/2, p.share/2
+	case in.stalls > 0 && in.atEdge:
+		p.distance, p.share = p.distance*1.5, p.share*1.5
+	case in.stalls == 0:
+		// A window costs room that could hold data for the next epoch, so it is given back slowly.
+		p.share *= 1 - min(in.length.Seconds()/10, 1)
+		if p.distance < firstDistance {
+			p.distance *= 1 + min(in.length.Seconds(), 1)
+		}
+	}
+	p.distance = min(max(p.distance, leastDistance, 2*p.depth), mostDistance)
+	p.share = min(max(p.share, leastShare), mostShare)
+}

@@ -1,0 +1,181 @@
+package scheduler
+
+import (
+	"gofetch/internal/fetch"
+	"gofetch/internal/protocol"
+)
+
+// fetched takes in the end of a fetch.
+func (s *Scheduler) fetched(t *Task, r *fetch.Result) {
+	f := t.file
+	f.task = nil
+	s.tasks.remove(t)
+	if r.SourceBytes > 0 {
+		s.pace.fetched(r.SourceBytes, max(r.SourceBytes-t.read, 0), s.since(t.Began))
+	}
+	s.applyBrake(f, r)
+	if t.guessed {
+		s.payFor(t, r)
+	}
+	if !f.isRange() {
+		s.learn(t, r)
+		s.announce(t, r)
+	}
+	if t.guess != nil {
+		s.fetchedGuess(t.guess, r)
+	}
+	switch {
+	case r.Outcome == fetch.NoRoom && t.plan != nil && t.plan.background():
+		s.plans.backgroundFull = true
+		s.emptyPlan(t.plan)
+	case r.Outcome == fetch.NoRoom:
+		s.postpone(f, true)
+	case r.Outcome == fetch.TooLarge && (r.Remote || t.Request.MaxSize <= SmallSize), r.Outcome == fetch.Absent, r.Outcome == fetch.Checked && r.Remote:
+		s.postpone(f, false) // its uses are chosen for again, with what is now known
+	}
+	s.considerResting(r)
+	s.afterTask(f)
+}
+
+func (s *Scheduler) afterTask(f *file) {
+	if f.damaged != f.known.lease.Serial {
+		f.damaged = 0
+	}
+	if f.askedAt != 0 {
+		s.answer(f) // there was no answer, or one too old for whoever is waiting
+	}
+	if f.task == nil {
+		s.endBackgroundUses(f)
+	}
+	s.releaseIfUnused(f)
+}
+
+func (s *Scheduler) renewed(in Renewed) {
+	for i, t := range in.Tasks {
+		f := t.file
+		f.task = nil
+		if !in.Held[i] {
+			if f.holders.count() > 0 && f.askedAt == 0 {
+				s.start(f, t.cause)
+				continue
+			}
+		} else {
+			f.known.leased = true
+			s.publish(f, 0)
+			s.publishFamily(f.family, protocol.Data)
+			s.wake()
+			if t.plan != nil {
+				t.plan.remote = true
+			}
+		}
+		if t.guess != nil {
+			s.fetchedGuess(t.guess, &fetch.Result{Outcome: fetch.Reused})
+		}
+		s.afterTask(f)
+	}
+}
+
+// learn keeps what a fetch found.
+func (s *Scheduler) learn(t *Task, r *fetch.Result) {
+	f, d := t.file, t.file.family.dataset
+	s.releaseLease(f)
+	if before := f.known.check; before != nil && f.known.residence > onLocalDisk {
+		if r.Outcome == fetch.Missing || r.Check != nil && !sameVersion(&before.Stat, &r.Check.Stat) {
+			s.sawChange(f)
+		}
+	}
+	k := knowledge{check: r.Check, checkedAt: t.checkedAt, generation: t.Request.Generation, guessed: t.guessed}
+	k.spent = t.Request.Known != nil && f.known.spent
+	switch {
+	case r.Outcome == fetch.Ignored:
+		k.residence = notData
+	case r.Lease.Held():
+		k.residence, k.lease, k.leased = inCache, r.Lease, true
+	case r.Outcome == fetch.Absent, r.Outcome == fetch.Canceled && r.Check == nil:
+	case r.Check != nil && !r.Remote:
+		k.residence = onLocalDisk
+	case r.Outcome == fetch.TooLarge, t.whole && (r.Outcome == fetch.NoRoom || r.Outcome == fetch.Canceled):
+		k.residence = large
+	case r.Outcome == fetch.NoRoom, r.Outcome == fetch.Canceled, r.Outcome == fetch.Checked && !s.options.Observe:
+	default:
+		k.residence, k.warm = atSource, r.Outcome == fetch.Warmed
+	}
+	f.known = k
+	if r.Check == nil || r.Outcome == fetch.Ignored {
+		if f.holders.count() > 0 {
+			s.catalog.charge(f, 0)
+		}
+		return
+	}
+	d.local = !r.Remote
+	s.catalog.anyRemote = s.catalog.anyRemote || r.Remote
+	d.size.add(f.size())
+	if t.plan != nil {
+		t.plan.size.add(f.size())
+		t.plan.remote = t.plan.remote || r.Remote
+	}
+	if f.holders.count() > 0 {
+		s.hold(f, 0)
+	}
+}
+
+// announce tells the job what a fetch found, about the file and its family.
+func (s *Scheduler) announce(t *Task, r *fetch.Result) {
+	f, k := t.file, &t.file.known
+	if t.inspect {
+		f.family.inspecting = false
+	}
+	switch {
+	case r.Outcome == fetch.Absent && f.lookup, t.Request.Purpose == fetch.Lookup && k.residence == atSource && f.lookup:
+		s.publishSlot(f, protocol.Slot{State: protocol.Uncached, Generation: s.at.Generation, Checked: s.at.Now, Trust: asideTrust})
+		k.residence = unchecked
+		local := r.Outcome == fetch.Absent && !r.Remote && (r.Check == nil || !r.Check.ThroughLink)
+		if local && f.family.state == protocol.None {
+			s.publishFamily(f.family, protocol.Uncached)
+		}
+		return
+	case r.Outcome == fetch.Absent && s.brake.engaged(s.at.Now):
+		s.sendToSource(f)
+	case k.residence == unchecked, k.residence == large:
+		// The slot stays as it is: if that is pending, the job will ask.
+	case r.Outcome == fetch.Copied, r.Outcome == fetch.Warmed && r.SourceBytes > 0:
+		s.publish(f, protocol.Late)
+	default:
+		s.publish(f, 0)
+	}
+	switch {
+	case r.Check == nil || k.residence == notData:
+	case r.Remote && s.options.Observe:
+		s.publishFamily(f.family, protocol.Pending) // its opens go straight to the source, and count as misses
+	case r.Remote:
+		s.publishFamily(f.family, protocol.Data)
+	case !r.Check.ThroughLink || s.options.Observe:
+		s.publishFamily(f.family, protocol.Local)
+	}
+}
+
+// postpone takes a file's uses out of their windows, to be started again. full says that the cache had no room.
+func (s *Scheduler) postpone(f *file, full bool) {
+	for _, u := range f.firstUses() {
+		if u.stage != started || full && u.plan.background() {
+			continue
+		}
+		u.move(waiting)
+		if full {
+			u.plan.tries, u.plan.fullAt = 0, s.at.Now
+		}
+	}
+}
+
+// applyBrake slows down for a source that fails, and speeds up again as it recovers.
+func (s *Scheduler) applyBrake(f *file, r *fetch.Result) {
+	switch {
+	case r.Outcome == fetch.Failed:
+		if s.brake.failed(s.at.Now) {
+			s.pace.backOff(s.at.Now)
+			s.noteOnce(f.family.dataset, sourceFails)
+		}
+	case r.SourceBytes > 0 && r.Outcome != fetch.Canceled, r.Outcome == fetch.Reused, r.Outcome == fetch.Warmed:
+		s.brake.worked(s.at.Now)
+	}
+}

@@ -1,0 +1,199 @@
+// Package scheduler decides what is fetched, when, and what the job is told. It has no I/O,
+// goroutines, locks or clock: Step takes an Input and adds Actions, which its caller carries out.
+// The same inputs always give the same actions. docs/scheduler.md gives the rules.
+//
+// Each piece of state has one owner:
+//
+//	catalog    the files, their families and datasets (catalog.go, file.go), with their credit for guessing (credit.go)
+//	planSet    the coming reads (plan.go)
+//	taskSet    the fetches in flight (task.go)
+//	guessSet   the predictors' guesses (guesses.go)
+//	pace       depth and distance (pace.go)
+//	brake      the response to a failing source (brake.go)
+//	rest       whether there is anything to gain (rest.go)
+//
+// Choose (choice.go) says whether a large file is worth a copy, and trustOf (trust.go) how long a check holds.
+package scheduler
+
+import (
+	"fmt"
+	"time"
+
+	"gofetch/internal/protocol"
+)
+
+// TickEvery is how often the caller is to give a Tick.
+const TickEvery = 100 * time.Millisecond
+
+// Options are the settings of one run.
+type Options struct {
+	// KeyOf and FamilyOf give the board's keys for a path.
+	KeyOf, FamilyOf func(path string) protocol.Key
+	// Excluded reports whether the user has ruled a path out. It may be nil.
+	Excluded func(path string) bool
+	// MaxInflight is the most fetches to have in flight, beside those that the job waits for.
+	MaxInflight int
+	// Revalidate is how long the check of a file that has long been still may be used.
+	Revalidate time.Duration
+	// Plans says that plans are followed, Guessing that predictors run, and Observe that nothing is fetched.
+	Plans, Guessing, Observe bool
+	Guesses                  GuessRules
+	// GuessSizeLimit is the size past which nothing is fetched on a predictor's word.
+	GuessSizeLimit int64
+}
+
+// Moment is when an input arrives.
+type Moment struct {
+	// Now is the board's clock, in nanoseconds.
+	Now int64
+	// Generation is the board's, read before the step.
+	Generation uint32
+}
+
+// Scheduler is not safe for concurrent use.
+type Scheduler struct {
+	options Options
+	at      Moment
+	out     *Actions
+	// host is what the last Tick said, at tickedAt.
+	host     Tick
+	tickedAt int64
+
+	catalog catalog
+	plans   planSet
+	tasks   taskSet
+	guesses guessSet
+	graces  []grace // by their ends
+	pace    *pace
+	brake   brake
+	rest    rest
+	notes   map[string]int // how often each format has been used
+}
+
+// New returns a scheduler that has nothing to do. Its first input should be a Tick.
+func New(options Options) *Scheduler {
+	return &Scheduler{
+		options: options,
+		catalog: newCatalog(options.KeyOf, options.FamilyOf),
+		plans:   newPlanSet(),
+		guesses: newGuessSet(options.Guesses),
+		pace:    newPace(options.MaxInflight),
+		notes:   map[string]int{},
+	}
+}
+
+// Step takes one input, and adds what is to be done to out.
+func (s *Scheduler) Step(at Moment, input Input, out *Actions) {
+	s.at, s.out = at, out
+	switch in := input.(type) {
+	case Tick:
+		s.tick(in)
+	case Planned:
+		s.planned(in)
+	case Received:
+		s.received(in)
+	case PlanEnded:
+		s.planEnded(in)
+	case OwnerGone:
+		s.ownerGone(in)
+	case Asked:
+		s.asked(in)
+	case Opened:
+		s.opened(in)
+	case Used:
+		s.used(in)
+	case Guessed:
+		s.guessed(in)
+	case Judged:
+		s.judged(in)
+	case Progress:
+		s.progressed(in)
+	case Fetched:
+		s.fetched(in.Task, &in.Result)
+	case Renewed:
+		s.renewed(in)
+	case Listed:
+		s.listed(in)
+	}
+	s.dispatch()
+	s.out = nil
+}
+
+func (s *Scheduler) tick(in Tick) {
+	elapsed := time.Duration(s.at.Now - s.tickedAt)
+	if s.tickedAt == 0 {
+		elapsed = 0
+	}
+	s.considerWaking(in)
+	s.host, s.tickedAt = in, s.at.Now
+	s.pace.tick(s.at.Now, elapsed, s.catalog.window > max(in.MemoryBudget/2, 8<<20))
+	s.tickTasks()
+	s.endGraces()
+	s.tickPlans(elapsed)
+	s.tickGuesses()
+	s.catalog.forget()
+	if in.Quiet {
+		s.catalog.forgiveDebts() // the next job may be another kind
+	}
+}
+
+// Status is the scheduler's state as the board and the metrics show it.
+type Status struct {
+	// Planned is the number of uses in all plans, and Guesses that of the guesses waiting to be fetched.
+	Planned, Guesses          int
+	InFlight, Depth, Distance int
+	// Window is the bytes of the files that are held for reads to come.
+	Window  int64
+	Resting bool
+	// Background is the value for the board's word that tells the job whether to name more of an unordered dataset.
+	Background uint32
+}
+
+// Status returns the present state.
+func (s *Scheduler) Status() Status {
+	status := Status{
+		Planned: s.plans.uses, Guesses: s.guesses.waiting(), Window: s.catalog.window, Resting: s.rest.resting,
+		InFlight: s.tasks.inFlight, Depth: s.pace.Depth(), Distance: s.pace.Distance(), Background: protocol.SweepWanted,
+	}
+	if s.plans.backgroundFull || s.options.Observe {
+		status.Background = protocol.SweepFull
+	} else if s.plans.namedBackground > 0 {
+		status.Background = protocol.SweepBusy
+	}
+	return status
+}
+
+// since is the time that has passed since one on the board's clock.
+func (s *Scheduler) since(then int64) time.Duration { return time.Duration(s.at.Now - then) }
+
+func (s *Scheduler) ignored(path string) bool {
+	return protocol.NotData(path) || s.options.Excluded != nil && s.options.Excluded(path)
+}
+
+// notesOfAKind keeps a job with many datasets from filling the summary.
+const notesOfAKind = 2
+
+// noteOnce adds a line about a dataset to the summary. The format's one verb takes its folder.
+func (s *Scheduler) noteOnce(d *dataset, reason reason) {
+	if d.noted&reason.bit != 0 {
+		return
+	}
+	d.noted |= reason.bit
+	if s.notes[reason.format]++; s.notes[reason.format] <= notesOfAKind {
+		s.out.Notes = append(s.out.Notes, fmt.Sprintf(reason.format, d.folder))
+	}
+}
+
+// reason is why a tactic was stopped.
+type reason struct {
+	bit    uint8
+	format string
+}
+
+var (
+	readInPart    = reason{1, "the job reads only a small part of each large file in %q, so it was left to read them at the source"}
+	slowToCopy    = reason{2, "some files in %q take too long to copy for the job to wait, so it read them at the source"}
+	filesChange   = reason{4, "files in %q changed during the run, so those beside them were checked at each open"}
+	guessesUnread = reason{8, "guessing was held back in %q, because most of the files fetched on a guess were not read"}
+	sourceFails   = reason{16, "the source of %q was failing requests, so GoFetch sent fewer and left reads to the job"}
+)
