@@ -19,7 +19,7 @@ func DefaultCacheDir() (string, error) {
 	for _, shared := range []string{
 		os.Getenv("SLURM_TMPDIR"), "/local", "/scratch/local", "/local_scratch", "/raid", "/scratch", os.Getenv("TMPDIR"), "/var/tmp", "/tmp",
 	} {
-		if facts, err := os.Stat(shared); err == nil && facts.IsDir() && filepath.IsAbs(shared) {
+		if info, err := os.Stat(shared); err == nil && info.IsDir() && filepath.IsAbs(shared) {
 			candidates = append(candidates, filepath.Join(shared, fmt.Sprintf("gofetch-%d", os.Geteuid())))
 		}
 	}
@@ -29,8 +29,8 @@ func DefaultCacheDir() (string, error) {
 func firstLocal(candidates []string, mounts Mounts) (string, error) {
 	for _, dir := range candidates {
 		existing := NearestExisting(dir)
-		var facts unix.Stat_t
-		if existing == dir && (unix.Lstat(dir, &facts) != nil || int(facts.Uid) != os.Geteuid()) {
+		var info unix.Stat_t
+		if existing == dir && (unix.Lstat(dir, &info) != nil || int(info.Uid) != os.Geteuid()) {
 			continue
 		}
 		resolved, err := filepath.EvalSymlinks(existing)

@@ -57,7 +57,7 @@ type Lease struct {
 // leases is this engine's own view. Releases wait here for the next change to the index, so that
 // giving up a lease never blocks.
 type leases struct {
-	held map[Key]int // guarded by Store.mu
+	counts map[Key]int // guarded by Store.mu
 
 	mu        sync.Mutex
 	released  []Key
@@ -137,7 +137,7 @@ func (s *Store) acquire(r Request) (entry, error) {
 			return entry{}, err
 		}
 		s.index.serial++
-		s.index.insert(entry{key: r.Key, version: r.Version, serial: s.index.serial - 1, size: r.Size, state: claimed, owner: uint8(s.seat)})
+		s.index.insert(entry{key: r.Key, version: r.Version, serial: s.index.serial - 1, size: r.Size, state: claimed, owner: uint8(s.slot)})
 		e = s.index.find(r.Key)
 	}
 	s.lease(e, r)
@@ -155,13 +155,13 @@ func (s *Store) lease(e *entry, r Request) {
 		e.dataset = uint8(r.Dataset)
 	}
 	s.index.count(e, 1)
-	s.index.datasets[e.dataset].seats |= s.bit()
+	s.index.datasets[e.dataset].slots |= s.bit()
 	e.used = uint32(time.Now().Unix())
 	e.leases |= s.bit()
-	if s.leases.held == nil {
-		s.leases.held = map[Key]int{}
+	if s.leases.counts == nil {
+		s.leases.counts = map[Key]int{}
 	}
-	s.leases.held[r.Key]++
+	s.leases.counts[r.Key]++
 }
 
 // Renew leases again the copies that are still there, and says which those are.
@@ -209,8 +209,8 @@ func (s *Store) Find(r Request) (Found, error) {
 		return result, err
 	}
 	lease := Lease{r.Key, found.serial}
-	var facts unix.Stat_t
-	if unix.Lstat(s.Path(found.serial), &facts) == nil && isCopy(&facts) && facts.Size == r.Size && (found.state == ready || s.verify(found)) {
+	var info unix.Stat_t
+	if unix.Lstat(s.Path(found.serial), &info) == nil && isCopy(&info) && info.Size == r.Size && (found.state == ready || s.verify(found)) {
 		return Found{true, result.Pinned, lease}, nil
 	}
 	s.Release(lease)
@@ -218,7 +218,7 @@ func (s *Store) Find(r Request) (Found, error) {
 }
 
 func (s *Store) alive(owner int) bool {
-	return owner == s.seat || owner < seatCount && monotonic()-s.index.seats[owner].heartbeat < int64(claimPatience)
+	return owner == s.slot || owner < slotCount && monotonic()-s.index.slots[owner].heartbeat < int64(claimTimeout)
 }
 
 // Release ends a lease. The copy stays until its room is needed.
@@ -253,14 +253,14 @@ func (s *Store) applyReleases() {
 	}
 	s.leases.abandoned = nil
 	for _, key := range s.leases.released {
-		if s.leases.held[key]--; s.leases.held[key] > 0 {
+		if s.leases.counts[key]--; s.leases.counts[key] > 0 {
 			continue
 		}
-		delete(s.leases.held, key)
+		delete(s.leases.counts, key)
 		if e := s.index.find(key); e != nil {
 			s.open.released(e)
 			if e.leases &^= s.bit(); e.evictable() {
-				s.barren.all, s.barren.copies, s.barren.unshared = false, false, false
+				s.exhausted.all, s.exhausted.copies, s.exhausted.unshared = false, false, false
 			}
 		}
 	}
@@ -281,7 +281,7 @@ func (s *Store) discard(l Lease) {
 	}
 }
 
-// drop removes an entry and its copy. A copy that cannot be unlinked now is left to a later sweep.
+// drop removes an entry and its copy. A copy that cannot be unlinked now is left to CollectOrphans.
 func (s *Store) drop(key Key) {
 	e := s.index.find(key)
 	if e == nil {

@@ -26,7 +26,7 @@ func (s *Store) row(id uint64, root string) (Dataset, error) {
 				row = i
 				break
 			}
-			if row == 0 && set.files == 0 && set.seats == 0 {
+			if row == 0 && set.files == 0 && set.slots == 0 {
 				row = i
 			}
 		}
@@ -38,7 +38,7 @@ func (s *Store) row(id uint64, root string) (Dataset, error) {
 			}
 			copy(set.root[:], root)
 		}
-		set.seats |= s.bit()
+		set.slots |= s.bit()
 		set.used = time.Now().Unix()
 		return nil
 	})
@@ -76,10 +76,10 @@ func (s *Store) makeRoom(r Request) error {
 			return ErrFull
 		}
 	}
-	return s.makeSlot()
+	return s.growTable()
 }
 
-func (s *Store) makeSlot() error {
+func (s *Store) growTable() error {
 	if 4*(s.index.entries+1) > 3*int64(len(s.index.table)) {
 		return s.rebuild(2 * len(s.index.table))
 	}
@@ -91,7 +91,7 @@ func (s *Store) evictOne(need Need) bool { return s.evictShort(need) || need == 
 
 // evictShort stops short of the samples that running jobs are using.
 func (s *Store) evictShort(need Need) bool {
-	if s.evictOld() || s.evictPassedBy() {
+	if s.evictOld() || s.evictUnread() {
 		return true
 	}
 	if need == Unshared {
@@ -105,7 +105,7 @@ func (s *Store) evictOld() bool {
 		oldest := -1
 		for i := range s.index.datasets {
 			set := &s.index.datasets[i]
-			if set.seats == 0 && set.bytes > set.pinned && !s.barren.sets[i] && (oldest < 0 || set.worth() < s.index.datasets[oldest].worth()) {
+			if set.slots == 0 && set.bytes > set.pinned && !s.exhausted.sets[i] && (oldest < 0 || set.worth() < s.index.datasets[oldest].worth()) {
 				oldest = i
 			}
 		}
@@ -115,7 +115,7 @@ func (s *Store) evictOld() bool {
 		if s.evictNext(func(e *entry) bool { return int(e.dataset) == oldest }) {
 			return true
 		}
-		s.barren.sets[oldest] = true
+		s.exhausted.sets[oldest] = true
 	}
 }
 
@@ -127,12 +127,12 @@ func (d *dataset) worth() int64 {
 	return d.used
 }
 
-func (s *Store) evictPassedBy() bool {
-	if !s.epochDone.Load() || s.nonePassedBy {
+func (s *Store) evictUnread() bool {
+	if !s.epochDone.Load() || s.noneUnread {
 		return false
 	}
-	s.nonePassedBy = !s.evictNext(func(e *entry) bool { return e.used < s.opened && s.index.datasets[e.dataset].seats == s.bit() })
-	return !s.nonePassedBy
+	s.noneUnread = !s.evictNext(func(e *entry) bool { return e.used < s.opened && s.index.datasets[e.dataset].slots == s.bit() })
+	return !s.noneUnread
 }
 
 func (s *Store) evictOffered(need Need) bool {
@@ -160,18 +160,18 @@ func (s *Store) nextOffer(need Need) (Key, bool) {
 }
 
 func (s *Store) evictUnshared() bool {
-	s.barren.unshared = s.barren.unshared || !s.evictNext(func(e *entry) bool { return s.index.datasets[e.dataset].seats&^s.bit() == 0 })
-	return !s.barren.unshared
+	s.exhausted.unshared = s.exhausted.unshared || !s.evictNext(func(e *entry) bool { return s.index.datasets[e.dataset].slots&^s.bit() == 0 })
+	return !s.exhausted.unshared
 }
 
 func (s *Store) evictCopy() bool {
-	s.barren.copies = s.barren.copies || s.index.bytes == s.index.pinned() || !s.evictNext(func(e *entry) bool { return !e.isSample() })
-	return !s.barren.copies
+	s.exhausted.copies = s.exhausted.copies || s.index.bytes == s.index.pinned() || !s.evictNext(func(e *entry) bool { return !e.isSample() })
+	return !s.exhausted.copies
 }
 
 func (s *Store) evictAny() bool {
-	s.barren.all = s.barren.all || s.index.bytes == s.index.pinned() || !s.evictNext(func(*entry) bool { return true })
-	return !s.barren.all
+	s.exhausted.all = s.exhausted.all || s.index.bytes == s.index.pinned() || !s.evictNext(func(*entry) bool { return true })
+	return !s.exhausted.all
 }
 
 func (e *entry) evictable() bool { return e.state > claimed && e.leases == 0 && e.pinned == 0 }

@@ -16,10 +16,10 @@ import (
 // A failure here means that the format has changed, which needs a new number in Folder.
 func TestFormatOffsets(t *testing.T) {
 	for value, want := range map[reflect.Type]string{
-		reflect.TypeFor[header]():  "magic 0 boot 8 capacity 48 serial 56 bytes 64 entries 72 changing 80 moved 84 unswept 88 _ 92 seats 256 datasets 2304 end 67840",
-		reflect.TypeFor[seat]():    "budget 0 files 8 heartbeat 16 reserved 24 end 32",
-		reflect.TypeFor[dataset](): "id 0 seats 8 bytes 16 files 24 pinned 32 used 40 root 48 end 256",
-		reflect.TypeFor[entry]():   "key 0 version 16 serial 24 size 32 leases 40 checksum 48 used 52 seal 56 dataset 60 state 61 owner 62 pinned 63 end 64",
+		reflect.TypeFor[header]():     "magic 0 boot 8 capacity 48 serial 56 bytes 64 entries 72 changing 80 moved 84 orphans 88 _ 92 slots 256 datasets 2304 end 67840",
+		reflect.TypeFor[engineSlot](): "budget 0 files 8 heartbeat 16 reserved 24 end 32",
+		reflect.TypeFor[dataset]():    "id 0 slots 8 bytes 16 files 24 pinned 32 used 40 root 48 end 256",
+		reflect.TypeFor[entry]():      "key 0 version 16 serial 24 size 32 leases 40 checksum 48 used 52 seal 56 dataset 60 state 61 owner 62 pinned 63 end 64",
 	} {
 		var got strings.Builder
 		for field := range value.Fields() {

@@ -35,12 +35,12 @@ func openIndex(sys system, path string) (*index, error) {
 	if err != nil {
 		return nil, err
 	}
-	var facts unix.Stat_t
-	if unix.Fstat(fd, &facts) != nil || facts.Size < int64(headerSize+smallestTable*entrySize) {
+	var info unix.Stat_t
+	if unix.Fstat(fd, &info) != nil || info.Size < int64(headerSize+smallestTable*entrySize) {
 		_ = unix.Close(fd)
 		return nil, errUnreadable
 	}
-	x, err := mapIndex(sys, fd, path, int(facts.Size))
+	x, err := mapIndex(sys, fd, path, int(info.Size))
 	if err == nil && (x.magic != indexMagic || x.capacity != uint64(len(x.table)) || bits.OnesCount64(x.capacity) != 1) {
 		x.close()
 		return nil, errUnreadable
@@ -109,20 +109,20 @@ func (x *index) pinned() (bytes int64) {
 
 // reserved returns the bytes that jobs may have written as drafts.
 func (x *index) reserved() (bytes int64) {
-	for i := range x.seats {
-		bytes += x.seats[i].reserved
+	for i := range x.slots {
+		bytes += x.slots[i].reserved
 	}
 	return bytes
 }
 
-// occupied returns a bit for each seat that is taken.
-func (x *index) occupied() (seats uint64) {
-	for i := range x.seats {
-		if x.seats[i].heartbeat != 0 {
-			seats |= 1 << i
+// occupied returns a bit for each slot that is taken.
+func (x *index) occupied() (slots uint64) {
+	for i := range x.slots {
+		if x.slots[i].heartbeat != 0 {
+			slots |= 1 << i
 		}
 	}
-	return seats
+	return slots
 }
 
 // count adds an entry to the totals, or with a sign of -1 takes it out.
@@ -161,14 +161,14 @@ func (x *index) remove(key Key) {
 // fill copies the header and the sound entries of an old index, and works the totals out afresh.
 // It returns how many entries were damaged.
 func (x *index) fill(old *index, rebooted bool) (damaged int) {
-	x.datasets, x.unswept = old.datasets, old.unswept
+	x.datasets, x.orphans = old.datasets, old.orphans
 	if !rebooted {
-		x.seats = old.seats
+		x.slots = old.slots
 	}
-	seats := x.occupied()
+	slots := x.occupied()
 	for i := range x.datasets {
 		set := &x.datasets[i]
-		set.bytes, set.files, set.pinned, set.seats = 0, 0, 0, set.seats&seats
+		set.bytes, set.files, set.pinned, set.slots = 0, 0, 0, set.slots&slots
 	}
 	x.serial = max(x.serial, old.serial)
 	for _, e := range old.table {
@@ -176,10 +176,10 @@ func (x *index) fill(old *index, rebooted bool) (damaged int) {
 		case e.state == empty:
 		case !e.intact():
 			damaged++
-		case e.state == claimed && seats>>e.owner&1 == 0 || x.find(e.key) != nil:
-			x.unswept |= 1
+		case e.state == claimed && slots>>e.owner&1 == 0 || x.find(e.key) != nil:
+			x.orphans |= 1
 		default:
-			if e.leases &= seats; rebooted {
+			if e.leases &= slots; rebooted {
 				e.state = unverified
 			}
 			if !e.isSample() {
@@ -194,5 +194,5 @@ func (x *index) fill(old *index, rebooted bool) (damaged int) {
 	return damaged
 }
 
-// leftOrphan asks for a sweep. It counts, so that a sweep that is under way can tell that it came too early.
-func (x *index) leftOrphan() { x.unswept = max(x.unswept+1, 1) }
+// leftOrphan asks for orphans to be collected. It counts, so that a collection that is under way can tell that it came too early.
+func (x *index) leftOrphan() { x.orphans = max(x.orphans+1, 1) }

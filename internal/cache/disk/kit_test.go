@@ -120,9 +120,9 @@ func audit(t tester, s *Store) {
 	t.Helper()
 	var onDisk, inIndex Amount
 	for _, path := range copiesIn(s) {
-		facts, err := os.Stat(path)
+		info, err := os.Stat(path)
 		must(t, err)
-		onDisk.add(&entry{size: facts.Size()})
+		onDisk.add(&entry{size: info.Size()})
 	}
 	consistent := false
 	must(t, s.update(func() error {

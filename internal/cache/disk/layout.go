@@ -15,7 +15,7 @@ const (
 	Folder = "gofetch-1"
 
 	indexMagic    = 0x3130786469466f47 // "GoFidx01"
-	seatCount     = 64
+	slotCount     = 64
 	datasetCount  = 256
 	copyFolders   = 32
 	copyMode      = 0o1400
@@ -45,23 +45,23 @@ type header struct {
 	entries  int64
 	changing uint32 // an engine is in the middle of a change
 	moved    uint32 // a newer index has taken this one's name
-	unswept  uint32 // raised whenever a copy may have been left that no entry names
+	orphans  uint32 // raised whenever a copy may have been left that no entry names
 	_        [164]byte
-	seats    [seatCount]seat
+	slots    [slotCount]engineSlot
 	datasets [datasetCount]dataset
 }
 
-type seat struct {
+type engineSlot struct {
 	budget    int64
 	files     int64 // the most entries
-	heartbeat int64 // CLOCK_MONOTONIC, in nanoseconds; 0 marks a free seat
+	heartbeat int64 // CLOCK_MONOTONIC, in nanoseconds; 0 marks a free slot
 	reserved  int64 // for the drafts that its job may write
 }
 
 // A dataset's row 0 takes the entries of all datasets for which no row is free.
 type dataset struct {
 	id     uint64
-	seats  uint64 // a bit for each engine that reads it
+	slots  uint64 // a bit for each engine that reads it
 	bytes  int64
 	files  int64
 	pinned int64 // bytes
@@ -73,7 +73,7 @@ type entryState uint8
 
 const (
 	empty      entryState = iota
-	claimed               // being written by the engine in the owner's seat
+	claimed               // being written by the engine in the owner's slot
 	unverified            // whole as far as an earlier boot knew
 	ready
 )
@@ -83,7 +83,7 @@ type entry struct {
 	version  uint64
 	serial   uint64
 	size     int64
-	leases   uint64 // a bit for each seat
+	leases   uint64 // a bit for each slot
 	checksum uint32
 	used     uint32 // Unix seconds
 	seal     uint32 // guards key, version, serial and size against a torn write

@@ -41,7 +41,7 @@ func (s *Store) List() ([]Listing, error) {
 	err := s.update(func() error {
 		for i := range s.index.datasets {
 			if set := &s.index.datasets[i]; set.files > 0 {
-				l := Listing{set.name(), set.files, set.bytes, set.pinned, time.Unix(set.used, 0), set.seats&^s.bit() != 0, set.holds().String()}
+				l := Listing{set.name(), set.files, set.bytes, set.pinned, time.Unix(set.used, 0), set.slots&^s.bit() != 0, set.holds().String()}
 				if l.InUse {
 					l.LastUsed = time.Now().Truncate(time.Second)
 				}
@@ -128,7 +128,7 @@ type Cleared struct {
 
 // Clear removes the selected copies, pinned or not, except those that are leased.
 func (s *Store) Clear(ctx context.Context, sel Selection) (c Cleared, err error) {
-	if err := s.mend(); err != nil {
+	if err := s.repair(); err != nil {
 		return c, err
 	}
 	err = s.each(ctx, sel, func(e *entry) {
@@ -158,9 +158,9 @@ func (s *Store) Clear(ctx context.Context, sel Selection) (c Cleared, err error)
 	})
 }
 
-// mend rebuilds the index if any entry is damaged or out of place, or a total is wrong.
+// repair rebuilds the index if any entry is damaged or out of place, or a total is wrong.
 // A sound index is left alone, so that a full disk can still be cleared.
-func (s *Store) mend() error {
+func (s *Store) repair() error {
 	return s.update(func() error {
 		if s.index.consistent() {
 			return nil
@@ -174,10 +174,10 @@ func (x *index) consistent() bool {
 	if !slices.ContainsFunc(x.table, func(e entry) bool { return e.state == empty }) {
 		return false
 	}
-	sums, seats := index{header: &header{}}, x.occupied()
+	sums, slots := index{header: &header{}}, x.occupied()
 	for i := range x.table {
 		if e := &x.table[i]; e.state != empty {
-			if !e.intact() || x.probe(e.key) != i || e.leases&^seats != 0 || e.state == claimed && seats>>e.owner&1 == 0 {
+			if !e.intact() || x.probe(e.key) != i || e.leases&^slots != 0 || e.state == claimed && slots>>e.owner&1 == 0 {
 				return false
 			}
 			sums.count(e, 1)
@@ -217,7 +217,7 @@ type Verified struct {
 // Verify reads every copy, and removes those that are damaged or orphaned.
 func (s *Store) Verify(ctx context.Context) (v Verified, err error) {
 	const readers = 16
-	if err := s.mend(); err != nil {
+	if err := s.repair(); err != nil {
 		return v, err
 	}
 	entries, err := s.snapshot(nil)
@@ -251,7 +251,7 @@ func (s *Store) Verify(ctx context.Context) (v Verified, err error) {
 
 // check does not count a copy that was evicted meanwhile.
 func (s *Store) check(checked *entry, v *Verified) error {
-	sound := s.sound(*checked)
+	sound := s.matches(*checked)
 	return s.update(func() error {
 		e := s.index.find(checked.key)
 		if e == nil || e.serial != checked.serial {

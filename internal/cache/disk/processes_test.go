@@ -86,7 +86,7 @@ func TestEightStoresFetchEachFileOnce(t *testing.T) {
 	for range 8 {
 		s := open(t, dir, Options{})
 		must(t, s.update(func() error {
-			s.index.seats[s.seat].heartbeat = unlimited // a busy machine must not make its claims lapse
+			s.index.slots[s.slot].heartbeat = unlimited // a busy machine must not make its claims lapse
 			return nil
 		}))
 		jobs.Go(func() {
@@ -177,7 +177,7 @@ func TestEnginesKilledAtAnyMoment(t *testing.T) {
 			if _, err := os.Stat(s.Path(e.serial)); err != nil {
 				must(t, s.Discard(Lease{e.key, e.serial}))
 			} else {
-				equal(t, "a copy is whole", s.sound(e), true)
+				equal(t, "a copy is whole", s.matches(e), true)
 			}
 		}
 		audit(t, s)

@@ -22,7 +22,7 @@ func (s *Store) load() error {
 			s.index, x.moved = x, 0
 		case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errUnreadable):
 			return err
-		case s.seat >= 0:
+		case s.slot >= 0:
 			s.gone = true
 			return ErrGone
 		default:
@@ -30,7 +30,7 @@ func (s *Store) load() error {
 			return s.rebuild(smallestTable)
 		}
 	}
-	if s.rebooted() && locked(s.lock, 1, seatCount) {
+	if s.rebooted() && locked(s.lock, 1, slotCount) {
 		return errors.New("it is in use from another machine; each machine needs a cache directory of its own")
 	}
 	if s.index.changing != 0 || s.rebooted() {
@@ -39,7 +39,7 @@ func (s *Store) load() error {
 	return nil
 }
 
-func (s *Store) rebooted() bool { return s.seat < 0 && s.index.boot != s.boot }
+func (s *Store) rebooted() bool { return s.slot < 0 && s.index.boot != s.boot }
 
 // rebuild replaces the index by one of the given capacity that has its sound entries.
 func (s *Store) rebuild(capacity int) error {

@@ -71,10 +71,10 @@ func (s *Store) sampleRoom() (room SampleRoom) {
 	for i := range s.index.datasets {
 		set := &s.index.datasets[i]
 		room.Present[set.holds()] += set.bytes
-		if set.seats&s.bit() != 0 {
+		if set.slots&s.bit() != 0 {
 			room.Used[set.holds()] += set.bytes
 		}
-		if set.seats != 0 && set.seats&s.bit() == 0 {
+		if set.slots != 0 && set.slots&s.bit() == 0 {
 			room.Available -= set.bytes
 		} else {
 			room.Available -= set.pinned
@@ -90,12 +90,12 @@ func (s *Store) evictOverShare() bool {
 	}
 	room := s.sampleRoom()
 	for kind := sample.Decoded; kind <= sample.Prepared; kind++ {
-		if room.Used[kind] > s.shares[kind] && !s.barren.samples[kind] {
+		if room.Used[kind] > s.shares[kind] && !s.exhausted.samples[kind] {
 			// Samples that another engine uses too are left to the one whose share is larger.
 			if s.evictNext(func(e *entry) bool { return s.ownSample(e, kind) }) {
 				return true
 			}
-			s.barren.samples[kind] = true
+			s.exhausted.samples[kind] = true
 		}
 	}
 	return false
@@ -103,7 +103,7 @@ func (s *Store) evictOverShare() bool {
 
 func (s *Store) ownSample(e *entry, kind sample.Kind) bool {
 	set := &s.index.datasets[e.dataset]
-	return set.holds() == kind && set.seats == s.bit()
+	return set.holds() == kind && set.slots == s.bit()
 }
 
 // DropSamples removes up to so many of this engine's samples that were last used before a time,
@@ -118,17 +118,17 @@ func (s *Store) DropSamples(kind sample.Kind, before time.Time, most int) (dropp
 	return dropped, err
 }
 
-func draftFolder(seat int) string { return fmt.Sprintf("drafts-%02x", seat) }
+func draftFolder(slot int) string { return fmt.Sprintf("drafts-%02x", slot) }
 
 func (s *Store) draftPath(key Key) string {
-	return fmt.Sprintf("%s/%s/%016x%016x", s.root, draftFolder(s.seat), key.Low, key.High)
+	return fmt.Sprintf("%s/%s/%016x%016x", s.root, draftFolder(s.slot), key.Low, key.High)
 }
 
 // OpenDrafts makes the folder in which this engine's job writes samples, and returns its number.
 func (s *Store) OpenDrafts() (int, error) {
-	return s.seat, s.update(func() error {
-		s.clearDrafts(s.seat)
-		return s.makeFolder(draftFolder(s.seat))
+	return s.slot, s.update(func() error {
+		s.clearDrafts(s.slot)
+		return s.makeFolder(draftFolder(s.slot))
 	})
 }
 
@@ -141,10 +141,10 @@ func (s *Store) makeFolder(name string) error {
 	return nil
 }
 
-// clearDrafts removes a seat's folder of drafts. What it cannot remove is tried again by the next sweep.
-func (s *Store) clearDrafts(seat int) {
-	folder := s.path(draftFolder(seat))
-	names, _ := os.ReadDir(folder) // most seats have none
+// clearDrafts removes a slot's folder of drafts. What it cannot remove is tried again by CollectOrphans.
+func (s *Store) clearDrafts(slot int) {
+	folder := s.path(draftFolder(slot))
+	names, _ := os.ReadDir(folder) // most slots have none
 	for _, name := range names {
 		if draftName.MatchString(name.Name()) && s.sys.unlink(folder+"/"+name.Name()) != nil {
 			s.index.leftOrphan()
@@ -165,7 +165,7 @@ func (s *Store) Reserve(bytes int64, need Need) (granted int64, err error) {
 		if budget, _ := s.limits(); s.fits(0, 1) {
 			granted = min(bytes, budget-s.index.bytes-s.index.reserved())
 		}
-		s.index.seats[s.seat].reserved += granted
+		s.index.slots[s.slot].reserved += granted
 		return nil
 	})
 	return granted, err
@@ -182,7 +182,7 @@ func (s *Store) Unreserve(bytes int64, full bool) error {
 }
 
 func (s *Store) unreserve(bytes int64) {
-	mine := &s.index.seats[s.seat]
+	mine := &s.index.slots[s.slot]
 	mine.reserved = max(mine.reserved-bytes, 0)
 }
 
@@ -203,21 +203,21 @@ func (s *Store) WriteDraft(key Key, data []byte) error {
 // room that the draft had taken, which is no longer reserved even if it fails.
 func (s *Store) Adopt(key Key, row Dataset) (charge int64, err error) {
 	draft := s.draftPath(key)
-	var facts unix.Stat_t
-	if err := unix.Lstat(draft, &facts); err != nil {
+	var info unix.Stat_t
+	if err := unix.Lstat(draft, &info); err != nil {
 		return 0, &fs.PathError{Op: "stat", Path: draft, Err: err}
 	}
 	err = s.update(func() error {
-		charge = Charge(facts.Size)
+		charge = Charge(info.Size)
 		s.unreserve(charge)
 		if s.index.find(key) != nil {
 			s.drop(key)
 		}
-		if err := s.makeSlot(); err != nil {
+		if err := s.growTable(); err != nil {
 			return err
 		}
 		serial := key.Low | sampleBit
-		s.index.insert(entry{key: key, serial: serial, size: facts.Size, state: ready, dataset: uint8(row), used: uint32(time.Now().Unix())})
+		s.index.insert(entry{key: key, serial: serial, size: info.Size, state: ready, dataset: uint8(row), used: uint32(time.Now().Unix())})
 		s.usesSamples = true
 		err := s.sys.rename(draft, s.Path(serial))
 		if errors.Is(err, fs.ErrNotExist) && s.makeFolder(folderName(serial)) == nil {
@@ -241,7 +241,7 @@ func (s *Store) UseSamples(keys []Key) error {
 		for _, key := range keys {
 			if e := s.index.find(key); e != nil {
 				e.used, s.usesSamples = now, true
-				s.index.datasets[e.dataset].seats |= s.bit()
+				s.index.datasets[e.dataset].slots |= s.bit()
 			}
 		}
 		return nil
@@ -258,11 +258,11 @@ func (s *Store) ReadSample(key Key) ([]byte, sample.Header, error) {
 		return nil, sample.Header{}, err
 	}
 	defer file.Close()
-	facts, err := file.Stat()
+	info, err := file.Stat()
 	if err != nil {
 		return nil, sample.Header{}, err
 	}
-	data := make([]byte, min(facts.Size(), sample.Limit+1))
+	data := make([]byte, min(info.Size(), sample.Limit+1))
 	if _, err := io.ReadFull(file, data); err != nil {
 		return nil, sample.Header{}, err
 	}

@@ -20,8 +20,8 @@ import (
 	"gofetch/internal/host"
 )
 
-// lockPatience bounds the wait for the index, whose holder may have been stopped.
-const lockPatience = 2 * time.Second
+// lockTimeout bounds the wait for the index, whose holder may have been stopped.
+const lockTimeout = 2 * time.Second
 
 // longestPause is the most time between two tries for the index.
 const longestPause = 2 * time.Millisecond
@@ -64,27 +64,27 @@ type Store struct {
 	mu         sync.Mutex // guards all down to leases, and is held with the index lock
 	lock       int
 	index      *index
-	seat       int  // -1 until one is taken
-	wanted     seat // the limits that this engine asks for
+	slot       int        // -1 until one is taken
+	wanted     engineSlot // the limits that this engine asks for
 	full       fullDisk
 	gone       bool
 	repaired   bool // damage to the index has been met
 	stuckUntil time.Time
 	hand       int    // where the search for a victim goes on
 	opened     uint32 // Unix seconds
-	// A search of the whole table that found nothing is not repeated: in barren until the next Tend.
-	barren       barren
-	nonePassedBy bool
-	shares       [sample.Prepared + 1]int64
-	usesSamples  bool
-	open         openCopies
+	// A search of the whole table that found no victim is not repeated. Those in exhausted may be after the next tick.
+	exhausted   exhausted
+	noneUnread  bool
+	shares      [sample.Prepared + 1]int64
+	usesSamples bool
+	open        openCopies
 
 	epochDone atomic.Bool
 	leases    leases
 	usage     atomic.Pointer[Usage]
 }
 
-type barren struct {
+type exhausted struct {
 	all, copies, unshared bool
 	samples               [sample.Prepared + 1]bool
 	sets                  [datasetCount]bool
@@ -95,7 +95,7 @@ type Usage struct{ Bytes, Budget int64 }
 
 // Open joins a cache directory. Unless it only visits, it makes one that is missing.
 func Open(dir string, options Options) (*Store, error) {
-	s := &Store{root: filepath.Join(dir, Folder), sys: system{options.fault}, options: options, seat: -1}
+	s := &Store{root: filepath.Join(dir, Folder), sys: system{options.fault}, options: options, slot: -1}
 	s.opened = uint32(time.Now().Unix())
 	if options.freeSpace == nil {
 		s.options.freeSpace = host.FreeSpace
@@ -119,7 +119,7 @@ func Open(dir string, options Options) (*Store, error) {
 	if s.lock, err = s.sys.open(s.path("lock"), unix.O_RDWR|unix.O_CREAT, 0o600); err != nil {
 		return nil, err
 	}
-	if err := s.update(s.takeSeat); err != nil {
+	if err := s.update(s.takeSlot); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -130,21 +130,21 @@ func (s *Store) claimFolder(path string) error {
 	if err := s.sys.mkdir(path); err != nil {
 		return errors.Unwrap(err)
 	}
-	var facts unix.Stat_t
+	var info unix.Stat_t
 	stat := unix.Stat
 	if path == s.root {
 		stat = unix.Lstat
 	}
-	if err := stat(path, &facts); err != nil {
+	if err := stat(path, &info); err != nil {
 		return &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
-	if facts.Mode&unix.S_IFMT != unix.S_IFDIR {
+	if info.Mode&unix.S_IFMT != unix.S_IFDIR {
 		return fmt.Errorf("%s is a link, and may lead to files that are not GoFetch's; give its target as --cache-dir", path)
 	}
-	if int(facts.Uid) != os.Geteuid() {
-		return fmt.Errorf("%s belongs to another user (uid %d); name a folder of your own with --cache-dir", path, facts.Uid)
+	if int(info.Uid) != os.Geteuid() {
+		return fmt.Errorf("%s belongs to another user (uid %d); name a folder of your own with --cache-dir", path, info.Uid)
 	}
-	if path == s.root && facts.Mode&0o077 != 0 {
+	if path == s.root && info.Mode&0o077 != 0 {
 		return os.Chmod(path, 0o700)
 	}
 	return nil
@@ -208,8 +208,8 @@ func (s *Store) lockIndex() error {
 			began = time.Now()
 		}
 		// Once the wait has run out, later callers do not each wait again.
-		if began.Before(s.stuckUntil) || time.Since(began) > lockPatience {
-			s.stuckUntil = time.Now().Add(lockPatience)
+		if began.Before(s.stuckUntil) || time.Since(began) > lockTimeout {
+			s.stuckUntil = time.Now().Add(lockTimeout)
 			return ErrLocked
 		}
 		time.Sleep(pause)
@@ -233,9 +233,9 @@ func (s *Store) automaticLimits() (bytes, files int64, err error) {
 	return bytes, files, nil
 }
 
-// Close gives up this engine's leases, claims and seat.
+// Close gives up this engine's leases, claims and slot.
 func (s *Store) Close() {
-	_ = s.update(s.leaveSeat) // if it fails, the next engine clears the seat
+	_ = s.update(s.leaveSlot) // if it fails, the next engine clears the slot
 	s.detach()
 }
 

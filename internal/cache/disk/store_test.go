@@ -19,8 +19,8 @@ func TestOnlyTheOwnerCanRead(t *testing.T) {
 	must(t, os.Mkdir(filepath.Join(dir, Folder), 0o777))
 	s := open(t, dir, Options{})
 	read(t, s, file("a"))
-	must(t, filepath.Walk(s.root, func(path string, facts os.FileInfo, err error) error {
-		equal(t, "others' rights to "+path, facts.Mode()&0o077, 0)
+	must(t, filepath.Walk(s.root, func(path string, info os.FileInfo, err error) error {
+		equal(t, "others' rights to "+path, info.Mode()&0o077, 0)
 		return err
 	}))
 }
@@ -162,10 +162,10 @@ func TestTheSmallestBudgetWinsOnceItBinds(t *testing.T) {
 	equal(t, "usage afterwards", large.Usage(), Usage{10 * unit, 10 * unit})
 }
 
-func TestSeatsAndDatasetRowsRunOutCleanly(t *testing.T) {
+func TestSlotsAndDatasetRowsRunOutCleanly(t *testing.T) {
 	dir := t.TempDir()
 	var s *Store
-	for range seatCount {
+	for range slotCount {
 		s = open(t, dir, Options{})
 	}
 	if _, err := Open(dir, Options{}); err == nil || !strings.Contains(err.Error(), "64 engines") {
@@ -180,7 +180,7 @@ func TestSeatsAndDatasetRowsRunOutCleanly(t *testing.T) {
 	audit(t, s)
 }
 
-func TestClearSparesLeasesAndStrangersAndShrinksTheIndex(t *testing.T) {
+func TestClearSparesLeasesAndForeignFilesAndShrinksTheIndex(t *testing.T) {
 	dir := t.TempDir()
 	job, long := open(t, dir, Options{}), "/"+strings.Repeat("long/", 60)+"root"
 	readDataset(t, job, "/data/a", smallestTable)
@@ -188,8 +188,8 @@ func TestClearSparesLeasesAndStrangersAndShrinksTheIndex(t *testing.T) {
 	readDataset(t, job, long, 2)
 	lease, _, err := fetch(job, file("/data/a/0"))
 	must(t, errors.Join(err, job.Tend()))
-	stranger := job.Path(lease.Serial - copyFolders*1e6)
-	must(t, os.WriteFile(stranger, nil, 0o600))
+	foreign := job.Path(lease.Serial - copyFolders*1e6)
+	must(t, os.WriteFile(foreign, nil, 0o600))
 
 	visitor := open(t, dir, Options{Visitor: true})
 	if _, err := visitor.Clear(background, Selection{"/data/a/part"}); err == nil || !strings.Contains(err.Error(), "only a part of the dataset /data/a") {
@@ -201,7 +201,7 @@ func TestClearSparesLeasesAndStrangersAndShrinksTheIndex(t *testing.T) {
 	equal(t, "the table", len(visitor.index.table), smallestTable)
 	checkCopy(t, job, lease, file("/data/a/0"))
 	equal(t, "fetched of the other dataset", readDataset(t, job, "/data2", 1), 0)
-	must(t, os.Remove(stranger))
+	must(t, os.Remove(foreign))
 	audit(t, job)
 }
 

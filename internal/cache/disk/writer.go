@@ -110,10 +110,10 @@ func (w *Writer) Abandon() {
 }
 
 // isCopy knows a copy by its mode, which no other program is likely to give a file.
-func isCopy(facts *unix.Stat_t) bool { return facts.Mode == unix.S_IFREG|copyMode }
+func isCopy(info *unix.Stat_t) bool { return info.Mode == unix.S_IFREG|copyMode }
 
-// sound reads a copy and reports whether it has its entry's size and checksum.
-func (s *Store) sound(e entry) bool {
+// matches reads a copy and reports whether it has its entry's size and checksum.
+func (s *Store) matches(e entry) bool {
 	if e.isSample() {
 		data, _, err := s.ReadSample(e.key)
 		return err == nil && int64(len(data)) == e.size
@@ -124,8 +124,8 @@ func (s *Store) sound(e entry) bool {
 		return false
 	}
 	defer unix.Close(fd)
-	var facts unix.Stat_t
-	if unix.Fstat(fd, &facts) != nil || !isCopy(&facts) {
+	var info unix.Stat_t
+	if unix.Fstat(fd, &info) != nil || !isCopy(&info) {
 		return false
 	}
 	buffer := make([]byte, min(e.size+1, BlockSize))
@@ -144,7 +144,7 @@ func (s *Store) sound(e entry) bool {
 
 // verify checks a copy, and if it is sound records that for the rest of this boot.
 func (s *Store) verify(checked entry) bool {
-	return s.sound(checked) && (checked.state == ready || s.update(func() error {
+	return s.matches(checked) && (checked.state == ready || s.update(func() error {
 		if e := s.index.find(checked.key); e != nil && e.serial == checked.serial {
 			e.state = ready
 		}

@@ -14,7 +14,7 @@ import (
 // It lists every folder, so call it in the background.
 func (s *Store) Sweep(ctx context.Context) error {
 	needed := false
-	if err := s.update(func() error { needed = s.index.unswept != 0; return nil }); err != nil || !needed {
+	if err := s.update(func() error { needed = s.index.orphans != 0; return nil }); err != nil || !needed {
 		return err
 	}
 	_, err := s.removeOrphans(ctx)
@@ -25,7 +25,7 @@ func (s *Store) Sweep(ctx context.Context) error {
 // one that has no entry afterwards will never get one.
 func (s *Store) removeOrphans(ctx context.Context) (removed int64, err error) {
 	var before uint32
-	if err := s.update(func() error { before = s.index.unswept; return nil }); err != nil {
+	if err := s.update(func() error { before = s.index.orphans; return nil }); err != nil {
 		return 0, err
 	}
 	listed, err := s.listCopies(ctx)
@@ -48,8 +48,8 @@ func (s *Store) removeOrphans(ctx context.Context) (removed int64, err error) {
 		delete(listed, serial)
 	}
 	for serial := range listed {
-		var facts unix.Stat_t
-		if unix.Lstat(s.Path(serial), &facts) != nil || !isCopy(&facts) {
+		var info unix.Stat_t
+		if unix.Lstat(s.Path(serial), &info) != nil || !isCopy(&info) {
 			continue
 		}
 		if err := errors.Join(ctx.Err(), s.sys.unlink(s.Path(serial))); err != nil {
@@ -58,13 +58,13 @@ func (s *Store) removeOrphans(ctx context.Context) (removed int64, err error) {
 		removed++
 	}
 	return removed, s.update(func() error {
-		for seat := range seatCount {
-			if s.index.seats[seat].heartbeat == 0 {
-				s.clearDrafts(seat)
+		for slot := range slotCount {
+			if s.index.slots[slot].heartbeat == 0 {
+				s.clearDrafts(slot)
 			}
 		}
-		if s.index.unswept == before {
-			s.index.unswept = 0
+		if s.index.orphans == before {
+			s.index.orphans = 0
 		}
 		return nil
 	})

@@ -10,9 +10,9 @@ import (
 
 const (
 	unlimited = math.MaxInt64
-	// claimPatience is how long an engine may be silent before others fetch the files that it has claimed.
-	claimPatience = 2 * time.Second
-	regrowEvery   = 10 * time.Second
+	// claimTimeout is how long an engine may be silent before others fetch the files that it has claimed.
+	claimTimeout = 2 * time.Second
+	regrowEvery  = 10 * time.Second
 )
 
 func monotonic() int64 {
@@ -21,11 +21,11 @@ func monotonic() int64 {
 	return t.Nano()
 }
 
-func (s *Store) bit() uint64 { return 1 << s.seat }
+func (s *Store) bit() uint64 { return 1 << s.slot }
 
-func (s *Store) takeSeat() error {
+func (s *Store) takeSlot() error {
 	s.reap()
-	mine := seat{budget: unlimited, files: unlimited, heartbeat: monotonic()}
+	mine := engineSlot{budget: unlimited, files: unlimited, heartbeat: monotonic()}
 	if s.wanted = mine; !s.options.Visitor {
 		var err error
 		if s.wanted.budget, s.wanted.files, err = s.automaticLimits(); err != nil {
@@ -38,25 +38,25 @@ func (s *Store) takeSeat() error {
 	if !s.options.Tentative {
 		mine = s.wanted
 	}
-	for i := range s.index.seats {
-		if s.index.seats[i].heartbeat != 0 {
+	for i := range s.index.slots {
+		if s.index.slots[i].heartbeat != 0 {
 			continue
 		}
 		if got, err := s.sys.tryLock(s.lock, unix.F_WRLCK, int64(1+i)); err != nil {
 			return err
 		} else if got {
-			s.seat, s.index.seats[i] = i, mine
+			s.slot, s.index.slots[i] = i, mine
 			return nil
 		}
 	}
-	return fmt.Errorf("%d engines are using it already, which is the most; give this job another --cache-dir", seatCount)
+	return fmt.Errorf("%d engines are using it already, which is the most; give this job another --cache-dir", slotCount)
 }
 
-// reap clears the seats of engines that died, so that a seat's next holder starts clean.
+// reap clears the slots of engines that died, so that a slot's next holder starts clean.
 func (s *Store) reap() {
 	var dead uint64
-	for i := range s.index.seats {
-		if i != s.seat && s.index.seats[i].heartbeat != 0 && !locked(s.lock, int64(1+i), 1) {
+	for i := range s.index.slots {
+		if i != s.slot && s.index.slots[i].heartbeat != 0 && !locked(s.lock, int64(1+i), 1) {
 			dead |= 1 << i
 		}
 	}
@@ -78,27 +78,27 @@ func (s *Store) reap() {
 	s.vacate(dead)
 }
 
-func (s *Store) vacate(seats uint64) {
+func (s *Store) vacate(slots uint64) {
 	for i := range s.index.datasets {
-		if set := &s.index.datasets[i]; set.seats&seats != 0 {
-			set.seats &^= seats
+		if set := &s.index.datasets[i]; set.slots&slots != 0 {
+			set.slots &^= slots
 			set.used = time.Now().Unix()
 		}
 	}
-	for i := range s.index.seats {
-		if seats>>i&1 != 0 {
+	for i := range s.index.slots {
+		if slots>>i&1 != 0 {
 			s.clearDrafts(i)
-			s.index.seats[i] = seat{}
+			s.index.slots[i] = engineSlot{}
 		}
 	}
 }
 
-func (s *Store) leaveSeat() error {
-	if s.seat < 0 {
+func (s *Store) leaveSlot() error {
+	if s.slot < 0 {
 		return nil
 	}
-	for key := range s.leases.held {
-		if e := s.index.find(key); e != nil && e.state == claimed && int(e.owner) == s.seat {
+	for key := range s.leases.counts {
+		if e := s.index.find(key); e != nil && e.state == claimed && int(e.owner) == s.slot {
 			s.drop(key)
 		} else if e != nil {
 			e.leases &^= s.bit()
@@ -111,8 +111,8 @@ func (s *Store) leaveSeat() error {
 // limits returns the smallest budget and number of files that any running engine asks for.
 func (s *Store) limits() (bytes, files int64) {
 	bytes, files = unlimited, unlimited
-	for i := range s.index.seats {
-		if other := &s.index.seats[i]; other.heartbeat != 0 {
+	for i := range s.index.slots {
+		if other := &s.index.slots[i]; other.heartbeat != 0 {
 			bytes, files = min(bytes, other.budget), min(files, other.files)
 		}
 	}
@@ -141,7 +141,7 @@ func (s *Store) Room() (room Room, err error) {
 // Enforce makes a tentative budget bind.
 func (s *Store) Enforce() error {
 	return s.update(func() error {
-		mine := &s.index.seats[s.seat]
+		mine := &s.index.slots[s.slot]
 		mine.budget, mine.files = s.wanted.budget, s.wanted.files
 		return nil
 	})
@@ -154,8 +154,8 @@ func (s *Store) Tend() error {
 		if err := s.checkInPlace(); err != nil {
 			return err
 		}
-		s.index.seats[s.seat].heartbeat = monotonic()
-		s.barren = barren{}
+		s.index.slots[s.slot].heartbeat = monotonic()
+		s.exhausted = exhausted{}
 		s.open.forgetOld()
 		s.reap()
 		if !s.options.Visitor {
@@ -170,7 +170,7 @@ func (s *Store) Tend() error {
 
 // shrink lowers this engine's budget to a little under what is in use, after the disk has filled up.
 func (s *Store) shrink() {
-	mine := &s.index.seats[s.seat]
+	mine := &s.index.slots[s.slot]
 	mine.budget = min(mine.budget, s.index.bytes-s.index.bytes/16)
 	if room, err := s.diskRoom(); err == nil {
 		s.full = fullDisk{room, time.Now()}
@@ -192,7 +192,7 @@ func (s *Store) diskRoom() (int64, error) {
 // regrow gives a lowered budget half of the room that others have freed since. Free space alone
 // would not do: under a quota the disk is full while it shows plenty.
 func (s *Store) regrow() {
-	mine := &s.index.seats[s.seat]
+	mine := &s.index.slots[s.slot]
 	if mine.budget >= s.wanted.budget || s.full.looked.IsZero() || time.Since(s.full.looked) < regrowEvery {
 		return
 	}
