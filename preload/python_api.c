@@ -3,7 +3,11 @@
 
 #include <sys/socket.h>
 
-EXPORT bool gofetch_attach(const char *address) { return attach(address); }
+EXPORT bool gofetch_attach(const char *address) {
+    if (board) return true;
+    if (attach(address)) changes_mark_inherited(true);
+    return board;
+}
 
 // Changes whenever the job's plans have to be sent again.
 EXPORT uint32_t gofetch_incarnation(void) { return LOAD(board->incarnation) + LOAD(board->replans); }
@@ -24,6 +28,7 @@ EXPORT int64_t gofetch_key(const char *name) { return key_of(name, strlen(name))
 EXPORT bool gofetch_fetching(bool fetching) {
     bool before = fetching_sample;
     fetching_sample = fetching;
+    changes_notice();
     return before;
 }
 
@@ -34,6 +39,7 @@ EXPORT void gofetch_post(int kind, int64_t a, int64_t b, const char *text) { pos
 
 // Counts a batch that the loop has received after waiting so long.
 EXPORT void gofetch_received(int64_t plan, int64_t batches, int64_t waited) {
+    changes_notice();
     ADD(board->counters[BATCHES], 1);
     ADD(board->counters[LOOP_WAIT], waited);
     if (plan) post(PROGRESS, plan, batches, "", 0);

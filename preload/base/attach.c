@@ -96,7 +96,8 @@ bool attach(const char *address) {
     return true;
 }
 
-__attribute__((constructor)) static void attach_at_start(void) {
+// It runs before the other constructors, which need to know whether there is a board.
+__attribute__((constructor(101))) static void attach_at_start(void) {
     int saved = errno;
     attach(getenv(BOARD_VARIABLE));
     errno = saved;

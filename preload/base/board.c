@@ -31,24 +31,6 @@ bool fresh(const struct slot *slot, int64_t at) {
     return slot->generation == LOAD(board->generation) && at - slot->checked <= slot->trust * (SECOND / 1000);
 }
 
-static uint64_t mark_bits(struct key key) {
-    return 1ULL << key.high % 64 | 1ULL << (key.high >> 8) % 64 | 1ULL << (key.high >> 16) % 64;
-}
-
-static bool has_mark(struct key key) {
-    return (LOAD(board->marks[key.low % MARK_WORDS]) & mark_bits(key)) == mark_bits(key);
-}
-
-static struct key inode_key(uint64_t device, uint64_t inode) {
-    return key_of((uint64_t[]){device, inode}, 2 * sizeof inode);
-}
-
-void mark(struct key key) { __atomic_fetch_or(&board->marks[key.low % MARK_WORDS], mark_bits(key), __ATOMIC_SEQ_CST); }
-
-void mark_inode(uint64_t device, uint64_t inode) { mark(inode_key(device, inode)); }
-
-bool marked(const struct slot *slot) { return has_mark(slot->key) || has_mark(inode_key(slot->device, slot->inode)); }
-
 static __thread struct identity own_identity;
 
 // It only labels events, so the child of a vfork may pass for its parent.

@@ -39,9 +39,6 @@ bool cache_out_of_view(void);
 // base/board.c
 enum state look_up(struct key key, struct slot *slot);
 bool fresh(const struct slot *slot, int64_t at);
-void mark(struct key key);
-void mark_inode(uint64_t device, uint64_t inode);
-bool marked(const struct slot *slot);
 struct identity identity(void);
 bool post(enum event_kind kind, int64_t a, int64_t b, const char *text, size_t length);
 bool ring_has_room(void);
@@ -51,3 +48,10 @@ enum state ask(enum event_kind kind, int64_t detail, const struct name *name, st
 uint32_t *begin_removal(int folder, const char *path);
 void end_removal(uint32_t *users);
 bool await_hidden_files(int folder, const char *path, int64_t *deadline);
+
+// base/marks.c
+void mark(struct key key);
+void mark_file(const char *path, const struct stat *status);
+bool marked(const char *path, const struct slot *slot);
+void mark_deleted(const struct stat *status);
+bool marked_deleted(const struct slot *slot);

@@ -1,8 +1,6 @@
 // Turns the job's spelling of a path into a name and a key.
 #include "board.h"
 
-#include <stdio.h>
-
 static inline uint64_t rotate(uint64_t x, int bits) { return x << bits | x >> (64 - bits); }
 
 static inline void mix(uint64_t v[4], int rounds) {
@@ -42,9 +40,7 @@ static long folder_path(char *out, int folder) {
     if (folder == AT_FDCWD) {
         length = SYS(getcwd, out, NAME_LIMIT) - 1;
     } else {
-        char link[32];
-        snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
-        length = SYS(readlinkat, AT_FDCWD, link, out, NAME_LIMIT);
+        length = SYS(readlinkat, AT_FDCWD, fd_path(folder).text, out, NAME_LIMIT);
     }
     if (length < 1 || out[0] != '/') return -1;
     return length == 1 ? 0 : length;

@@ -21,3 +21,11 @@ __asm__(
     "raw_syscall_return:\n"
     "ret\n"
     ".cfi_endproc\n");
+
+struct fd_path fd_path(int fd) {
+    struct fd_path path = {"/proc/self/fd/"};
+    char *end = path.text + strlen(path.text);
+    for (unsigned rest = fd; rest >= 10; rest /= 10) end++;
+    for (unsigned rest = fd; *end != '/'; rest /= 10) *end-- = '0' + rest % 10;
+    return path;
+}

@@ -40,3 +40,40 @@ static inline void *map(size_t size, int protection, int flags, int fd) {
     long address = SYS(mmap, NULL, size, protection, flags, fd, 0);
     return address < 0 ? NULL : (void *)address;
 }
+
+// The kernel's struct statx, which old C libraries do not declare.
+struct statx_time {
+    int64_t seconds;
+    uint32_t nanoseconds, unused;
+};
+
+struct extended_stat {
+    uint32_t mask, block_size;
+    uint64_t attributes;
+    uint32_t links, user, group;
+    uint16_t mode, unused;
+    uint64_t inode, size, blocks, attributes_mask;
+    struct statx_time accessed, born, changed, modified;
+    uint32_t special_major, special_minor, device_major, device_minor;
+    uint64_t more[14];
+};
+
+enum { BASIC_FIELDS = 0x7ff, BIRTH_FIELD = 0x800, FORCE_SYNC = 0x2000, DONT_SYNC = 0x4000 };
+
+// The path under /proc that leads to what a descriptor has open.
+struct fd_path {
+    char text[32];
+};
+
+struct fd_path fd_path(int fd);
+
+// A line of /proc/self/maps.
+struct maps_entry {
+    uintptr_t start, end;
+    int protection;
+    bool shared;
+    uint64_t offset, device, inode;
+    const char *path;
+};
+
+void maps_each(void (*visit)(const struct maps_entry *entry, void *context), void *context);

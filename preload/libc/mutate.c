@@ -1,45 +1,58 @@
 // Wrappers for the calls by which the job changes a file. Each marks the file, so that it is not redirected again.
-#include "../redirect/redirect.h"
+#include "wrap.h"
 
-static void mark_file(const struct stat *facts) {
-    mark_inode(facts->st_dev, facts->st_ino);
-    turn_back_inode(facts->st_dev, facts->st_ino);
-}
+#define EXCHANGE 2  // RENAME_EXCHANGE
 
-// Returns whether the change can reach other paths, as one to a folder or a link does.
-static bool changing(int folder, const char *path) {
-    if (!board || scouting || !path) return false;
+// What is left to do once a change has been made.
+struct change {
+    bool far_reaching;  // it can affect other paths, as one to a folder or a link does
+    bool deletes;       // it takes the last name of the regular file that has this status
+    struct stat status;
+};
+
+static struct change changing(int folder, const char *path, bool takes_name) {
+    struct change change = {0};
     struct name name;
-    struct stat facts;
+    struct stat *status = &change.status;
+    if (!board || scouting || !path) return change;
     if (spell(&name, folder, path)) mark(name.key);
-    if (SYS(newfstatat, folder, path, &facts, AT_SYMLINK_NOFOLLOW) < 0) return false;
-    bool far_reaching = S_ISDIR(facts.st_mode) || S_ISLNK(facts.st_mode);
-    if (S_ISLNK(facts.st_mode) && SYS(newfstatat, folder, path, &facts, 0) < 0) return true;
-    if (S_ISREG(facts.st_mode)) mark_file(&facts);
-    return far_reaching;
+    if (SYS(newfstatat, folder, path, status, AT_SYMLINK_NOFOLLOW) < 0) return change;
+    change.far_reaching = S_ISDIR(status->st_mode) || S_ISLNK(status->st_mode);
+    change.deletes = takes_name && S_ISREG(status->st_mode) && status->st_nlink <= 1;
+    if (S_ISLNK(status->st_mode) && SYS(newfstatat, folder, path, status, 0) < 0) return change;
+    if (S_ISREG(status->st_mode)) changes_mark(folder, path, status);
+    return change;
 }
 
-void changing_descriptor(int fd) {
-    struct stat facts;
-    if (!board || scouting) return;
-    turn_back(fd);
-    if (SYS(fstat, fd, &facts) == 0 && S_ISREG(facts.st_mode)) mark_file(&facts);
+// Marks the file at a path, if there is one. A write through a link changes no path's meaning.
+void before_writing(int folder, const char *path) { changing(folder, path, false); }
+
+static struct change renaming(int from_folder, const char *from, int to_folder, const char *to, unsigned flags) {
+    struct change moved = changing(from_folder, from, false), replaced = changing(to_folder, to, !(flags & EXCHANGE));
+    replaced.far_reaching |= moved.far_reaching;
+    replaced.deletes &= replaced.status.st_ino != moved.status.st_ino;
+    return replaced;
 }
 
 // The generation rises after the change, so a check that began before it cannot count as fresh.
-#define CHANGE(reach, pass_on)                                       \
-    {                                                                \
-        bool far_reaching = reach;                                   \
-        int result = pass_on;                                        \
-        if (result == 0 && far_reaching) ADD(board->generation, 1);  \
-        return result;                                               \
+static int changed(const struct change *change, int result) {
+    if (result == 0 && change->far_reaching) ADD(board->generation, 1);
+    if (result == 0 && change->deletes) mark_deleted(&change->status);
+    return result;
+}
+
+#define CHANGE(before, pass_on)           \
+    {                                     \
+        struct change change = before;    \
+        return changed(&change, pass_on); \
     }
 
-#define AT(folder, path) changing(folder, path)
-#define HERE(path) changing(AT_FDCWD, path)
-#define BOTH(a, b) ((int)(a) | (int)(b))
-#define OPEN_FILE(fd) (changing_descriptor(fd), false)
-#define TIMES(reach) ((void)(reach), false)  // a folder's times do not affect the files in it
+#define NOTHING ((struct change){0})
+#define AT(folder, path) changing(folder, path, false)
+#define HERE(path) AT(AT_FDCWD, path)
+#define UNLINKING(folder, path) changing(folder, path, true)
+#define OPEN_FILE(fd) (changes_mark_descriptor(fd, NULL), NOTHING)
+#define TIMES(before) ((void)(before), NOTHING)  // a folder's times do not affect the files in it
 
 // Makes a call that removes a name, once the engine has closed the file that it leads to.
 #define REMOVAL(folder, path, call)                                                                         \
@@ -53,16 +66,16 @@ void changing_descriptor(int fd) {
     })
 
 WRAP(int, rmdir, const char *path) { return REMOVAL(AT_FDCWD, path, NEXT(rmdir)(path)); }
-WRAP(int, unlink, const char *path) CHANGE(HERE(path), REMOVAL(AT_FDCWD, path, NEXT(unlink)(path)))
-WRAP(int, remove, const char *path) CHANGE(HERE(path), REMOVAL(AT_FDCWD, path, NEXT(remove)(path)))
+WRAP(int, unlink, const char *path) CHANGE(UNLINKING(AT_FDCWD, path), REMOVAL(AT_FDCWD, path, NEXT(unlink)(path)))
+WRAP(int, remove, const char *path) CHANGE(UNLINKING(AT_FDCWD, path), REMOVAL(AT_FDCWD, path, NEXT(remove)(path)))
 WRAP(int, unlinkat, int at, const char *path, int flags)
-CHANGE(!(flags & AT_REMOVEDIR) && AT(at, path), REMOVAL(at, path, NEXT(unlinkat)(at, path, flags)))
+CHANGE(flags & AT_REMOVEDIR ? NOTHING : UNLINKING(at, path), REMOVAL(at, path, NEXT(unlinkat)(at, path, flags)))
 WRAP(int, rename, const char *from, const char *to)
-CHANGE(BOTH(HERE(from), HERE(to)), REMOVAL(AT_FDCWD, to, NEXT(rename)(from, to)))
+CHANGE(renaming(AT_FDCWD, from, AT_FDCWD, to, 0), REMOVAL(AT_FDCWD, to, NEXT(rename)(from, to)))
 WRAP(int, renameat, int from_at, const char *from, int to_at, const char *to)
-CHANGE(BOTH(AT(from_at, from), AT(to_at, to)), REMOVAL(to_at, to, NEXT(renameat)(from_at, from, to_at, to)))
+CHANGE(renaming(from_at, from, to_at, to, 0), REMOVAL(to_at, to, NEXT(renameat)(from_at, from, to_at, to)))
 WRAP(int, renameat2, int from_at, const char *from, int to_at, const char *to, unsigned flags)
-CHANGE(BOTH(AT(from_at, from), AT(to_at, to)), REMOVAL(to_at, to, NEXT(renameat2)(from_at, from, to_at, to, flags)))
+CHANGE(renaming(from_at, from, to_at, to, flags), REMOVAL(to_at, to, NEXT_OR_SYS(renameat2, from_at, from, to_at, to, flags)))
 WRAP(int, link, const char *from, const char *to) CHANGE(HERE(from), NEXT(link)(from, to))
 WRAP(int, linkat, int from_at, const char *from, int to_at, const char *to, int flags)
 CHANGE(AT(from_at, from), NEXT(linkat)(from_at, from, to_at, to, flags))
@@ -79,6 +92,8 @@ CHANGE(AT(at, path), NEXT(fchownat)(at, path, user, group, flags))
 WRAP(int, fchown, int fd, uid_t user, gid_t group) CHANGE(OPEN_FILE(fd), NEXT(fchown)(fd, user, group))
 WRAP(int, utime, const char *path, const void *times) CHANGE(TIMES(HERE(path)), NEXT(utime)(path, times))
 WRAP(int, utimes, const char *path, const void *times) CHANGE(TIMES(HERE(path)), NEXT(utimes)(path, times))
+WRAP(int, lutimes, const char *path, const void *times) CHANGE(TIMES(HERE(path)), NEXT(lutimes)(path, times))
 WRAP(int, utimensat, int at, const char *path, const void *times, int flags)
 CHANGE(TIMES(AT(at, path)), NEXT(utimensat)(at, path, times, flags))
+WRAP(int, futimes, int fd, const void *times) CHANGE(OPEN_FILE(fd), NEXT(futimes)(fd, times))
 WRAP(int, futimens, int fd, const void *times) CHANGE(OPEN_FILE(fd), NEXT(futimens)(fd, times))

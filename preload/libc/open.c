@@ -1,8 +1,7 @@
-// Wrappers for the calls that open, lock and close.
-#include "../redirect/redirect.h"
+// Wrappers for the calls that open, duplicate, lock and close descriptors.
+#include "wrap.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
 #define TAKES_MODE(flags) ((flags) & O_CREAT || ((flags) & O_TMPFILE) == O_TMPFILE)
 
@@ -33,37 +32,12 @@ WRAP(int, openat, int at, const char *path, int flags, ...) OPEN(at, flags, NEXT
 WRAP(int, openat64, int at, const char *path, int flags, ...) OPEN(at, flags, NEXT(openat64)(at, path, flags, MODE))
 WRAP(int, __openat_2, int at, const char *path, int flags) OPEN(at, flags, NEXT(__openat_2)(at, path, flags))
 WRAP(int, __openat64_2, int at, const char *path, int flags) OPEN(at, flags, NEXT(__openat64_2)(at, path, flags))
-WRAP(int, creat, const char *path, mode_t mode) OPEN(AT_FDCWD, O_WRONLY, NEXT(creat)(path, mode))
-WRAP(int, creat64, const char *path, mode_t mode) OPEN(AT_FDCWD, O_WRONLY, NEXT(creat64)(path, mode))
-
-// The flags that a stdio mode amounts to. O_PATH stands for a read that is not plain.
-static int flags_of(const char *mode, bool may_redirect) {
-    if (!mode || *mode != 'r' || strchr(mode, '+')) return O_WRONLY;
-    if (!may_redirect || mode[strspn(mode, "rbte")]) return O_PATH;
-    return strchr(mode, 'e') ? O_CLOEXEC : 0;
-}
-
-#define OPEN_STREAM(may_redirect, pass_on)                                              \
-    {                                                                                   \
-        struct opening opening;                                                         \
-        int fd = before_open(&opening, AT_FDCWD, path, flags_of(mode, may_redirect));   \
-        FILE *opened = fd < 0 ? NULL : fdopen(fd, mode);                                \
-        if (opened) return opened;                                                      \
-        if (fd >= 0) SYS(close, fd);                                                    \
-        opened = pass_on;                                                               \
-        if (opened) after_open(&opening, fileno(opened));                               \
-        return opened;                                                                  \
-    }
-
-WRAP(FILE *, fopen, const char *path, const char *mode) OPEN_STREAM(true, NEXT(fopen)(path, mode))
-WRAP(FILE *, fopen64, const char *path, const char *mode) OPEN_STREAM(true, NEXT(fopen64)(path, mode))
-WRAP(FILE *, freopen, const char *path, const char *mode, FILE *old) OPEN_STREAM(false, NEXT(freopen)(path, mode, old))
-WRAP(FILE *, freopen64, const char *path, const char *mode, FILE *old)
-OPEN_STREAM(false, NEXT(freopen64)(path, mode, old))
+WRAP(int, creat, const char *path, mode_t mode) OPEN(AT_FDCWD, O_WRONLY | O_TRUNC, NEXT(creat)(path, mode))
+WRAP(int, creat64, const char *path, mode_t mode) OPEN(AT_FDCWD, O_WRONLY | O_TRUNC, NEXT(creat64)(path, mode))
 
 WRAP(int, flock, int fd, int operation) {
     int error;
-    if (!lock_source(fd, operation, &error)) return NEXT(flock)(fd, operation);
+    if (!copy_flock(fd, operation, &error)) return NEXT(flock)(fd, operation);
     if (error) errno = error;
     return error ? -1 : 0;
 }
@@ -74,31 +48,39 @@ static bool about_locks(int command) {
            (command >= OFD_GETLK && command <= OFD_SETLKW);
 }
 
-#define CONTROL(name)                                               \
-    WRAP(int, name, int fd, int command, ...) {                     \
-        if (about_locks(command)) turn_back(fd);                    \
-        return NEXT(name)(fd, command, LAST_ARGUMENT(long, command)); \
+// The gate keeps the original from being moved to its source before the duplicate is in the table.
+#define DUPLICATE(pass_on)                                 \
+    {                                                      \
+        bool guarded = LOAD(files_end);                    \
+        if (guarded) gate_enter();                         \
+        int duplicate = pass_on;                           \
+        if (guarded) file_duplicated(fd, duplicate);       \
+        if (guarded) gate_leave();                         \
+        if (duplicate != fd) trace_reads(duplicate, 0);    \
+        return duplicate;                                  \
+    }
+
+WRAP(int, dup, int fd) DUPLICATE(NEXT(dup)(fd))
+WRAP(int, dup2, int fd, int to) DUPLICATE(NEXT(dup2)(fd, to))
+WRAP(int, dup3, int fd, int to, int flags) DUPLICATE(NEXT(dup3)(fd, to, flags))
+
+#define CONTROL(name)                                                                                    \
+    WRAP(int, name, int fd, int command, ...) {                                                          \
+        long argument = LAST_ARGUMENT(long, command);                                                    \
+        if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) DUPLICATE(NEXT(name)(fd, command, argument)) \
+        if (about_locks(command)) copies_leave_descriptor(fd);                                           \
+        return NEXT(name)(fd, command, argument);                                                        \
     }
 
 CONTROL(fcntl)
 CONTROL(fcntl64)
 
-WRAP(int, lockf, int fd, int command, off_t length) { return turn_back(fd), NEXT(lockf)(fd, command, length); }
-WRAP(int, lockf64, int fd, int command, off_t length) { return turn_back(fd), NEXT(lockf64)(fd, command, length); }
+WRAP(int, lockf, int fd, int command, off_t length) { return copies_leave_descriptor(fd), NEXT(lockf)(fd, command, length); }
+WRAP(int, lockf64, int fd, int command, off_t length) { return copies_leave_descriptor(fd), NEXT(lockf64)(fd, command, length); }
 
-WRAP(int, close, int fd) { return trace_reads(fd, 0), closing(fd), NEXT(close)(fd); }
+WRAP(int, close, int fd) { return trace_reads(fd, 0), file_closing(fd), NEXT(close)(fd); }
 
-WRAP(int, fclose, FILE *stream) {
-    int saved = errno;
-    if (stream) trace_reads(fileno(stream), 0), closing(fileno(stream));
-    errno = saved;
-    return NEXT(fclose)(stream);
-}
-
-// close and fcntl are called between fork and exec, and in signal handlers, where dlsym is not safe.
-__attribute__((constructor)) static void resolve_early(void) {
-    int saved = errno;
-    wrap_close(-1);
-    wrap_fcntl(-1, F_GETFD, 0L);
-    errno = saved;
+WRAP(int, close_range, unsigned first, unsigned last, int flags) {
+    for (unsigned fd = first; !flags && fd <= last && fd < (unsigned)LOAD(files_end); fd++) file_closing(fd);
+    return NEXT_OR_SYS(close_range, first, last, flags);
 }

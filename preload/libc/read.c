@@ -1,73 +1,92 @@
-// Wrappers for the calls that read. They report ranges, for the trace and the predictors.
-#include "../redirect/redirect.h"
+// Wrappers for the calls that read or seek through a descriptor.
+#include "wrap.h"
 
-#define TRACED_LIMIT 4096  // reads through a higher descriptor are not recorded
+#include <sys/uio.h>
 
-// Reads that follow on from each other are reported as one. Threads that share a descriptor may
-// garble a range, which is only a hint.
-static struct traced {
-    uint64_t key;  // the low half of the path's, or 0
-    int64_t start, end;
-    pid_t reader;
-} traced[TRACED_LIMIT];
-
-static int traced_end;
-
-static void report_range(struct traced *file) {
-    int64_t length = file->end - file->start;
-    // After a fork, the range is for the parent to report.
-    if (length > 0 && file->reader == identity().process && ring_has_room())
-        post(READ, file->key, file->start, (const char *)&length, sizeof length);
-    file->start = file->end = -1;
+// Returns whether the caller is now inside the gate, which keeps the offset from being copied in mid-read.
+static bool before_read(struct open_file *file, int fd, int64_t offset, size_t length) {
+    recheck_before_read(file, fd, offset, length);
+    if (offset != OWN_OFFSET || !LOAD(file->on_copy)) return false;
+    gate_enter();
+    return true;
 }
 
-// Says which file a descriptor leads to from now on, or with a key of 0, that it leads to none that matters.
-void trace_reads(int fd, uint64_t key) {
-    if (fd < 0 || fd >= TRACED_LIMIT || scouting || (!key && !traced[fd].key)) return;
-    report_range(&traced[fd]);
-    traced[fd].key = key;
-    if (fd >= traced_end) traced_end = fd + 1;
+static ssize_t after_read(struct open_file *file, int fd, int64_t offset, ssize_t got) {
+    trace_read(fd, offset, got);
+    if (file) {
+        if (got == 0) file->ended = true;
+        usage_add(&file->usage, offset, got);
+    } else {
+        changes_notice();  // this may be a pipe, with word from the process that made a change
+    }
+    return got;
 }
 
-// An offset below 0 stands for the descriptor's own.
-static ssize_t was_read(int fd, int64_t offset, ssize_t length) {
-    if (!traced_end || fd < 0 || fd >= TRACED_LIMIT || length <= 0 || !traced[fd].key || scouting) return length;
-    struct traced *file = &traced[fd];
-    if (offset < 0) offset = SYS(lseek, fd, 0, SEEK_CUR) - length;
-    if (offset < 0) {
-        trace_reads(fd, 0);  // a pipe or a socket
-        return length;
+// The length is worked out only for a descriptor that leads to a copy.
+#define READ(fd, offset, length, pass_on)                                                  \
+    {                                                                                      \
+        struct open_file *file = file_of(fd);                                              \
+        int64_t start = offset;                                                            \
+        bool inside = file && LOAD(file->on_copy) && before_read(file, fd, start, length); \
+        ssize_t got = pass_on;                                                             \
+        if (inside) gate_leave();                                                          \
+        return after_read(file, fd, start, got);                                           \
     }
-    if (offset != file->end) {
-        report_range(file);
-        file->start = offset, file->reader = identity().process;
-    }
-    file->end = offset + length;
+
+static size_t total(const struct iovec *parts, int count) {
+    size_t length = 0;
+    for (int i = 0; parts && i < count && i < IOV_MAX; i++) length += parts[i].iov_len;
     return length;
 }
 
-WRAP(ssize_t, read, int fd, void *to, size_t size) { return was_read(fd, -1, NEXT(read)(fd, to, size)); }
-WRAP(ssize_t, pread, int fd, void *to, size_t size, off_t at) { return was_read(fd, at, NEXT(pread)(fd, to, size, at)); }
-WRAP(ssize_t, pread64, int fd, void *to, size_t size, off_t at) {
-    return was_read(fd, at, NEXT(pread64)(fd, to, size, at));
+WRAP(ssize_t, read, int fd, void *to, size_t size) READ(fd, OWN_OFFSET, size, NEXT(read)(fd, to, size))
+WRAP(ssize_t, __read_chk, int fd, void *to, size_t size, size_t room)
+READ(fd, OWN_OFFSET, size, NEXT(__read_chk)(fd, to, size, room))
+WRAP(ssize_t, readv, int fd, const struct iovec *parts, int count)
+READ(fd, OWN_OFFSET, total(parts, count), NEXT(readv)(fd, parts, count))
+
+// With an offset of -1, preadv2 reads at the descriptor's, and the others fail.
+#define POSITIONED(pread, pread_chk, preadv, preadv2)                                                          \
+    WRAP(ssize_t, pread, int fd, void *to, size_t size, off_t at) READ(fd, at, size, NEXT(pread)(fd, to, size, at)) \
+    WRAP(ssize_t, pread_chk, int fd, void *to, size_t size, off_t at, size_t room)                             \
+    READ(fd, at, size, NEXT(pread_chk)(fd, to, size, at, room))                                                \
+    WRAP(ssize_t, preadv, int fd, const struct iovec *parts, int count, off_t at)                              \
+    READ(fd, at, total(parts, count), NEXT(preadv)(fd, parts, count, at))                                      \
+    WRAP(ssize_t, preadv2, int fd, const struct iovec *parts, int count, off_t at, int flags)                  \
+    READ(fd, at, total(parts, count),                                                                          \
+         NEXT(preadv2) ? NEXT(preadv2)(fd, parts, count, at, flags) : as_libc(raw_preadv2(fd, parts, count, at, flags)))
+
+static long raw_preadv2(int fd, const struct iovec *parts, int count, off_t at, int flags) {
+    return SYS(preadv2, fd, parts, count, at, 0, flags);
 }
 
-static int replaced(int fd) { return trace_reads(fd, 0), fd; }
+POSITIONED(pread, __pread_chk, preadv, preadv2)
+POSITIONED(pread64, __pread64_chk, preadv64, preadv64v2)
 
-WRAP(int, dup2, int fd, int to) { return replaced(NEXT(dup2)(fd, to)); }
-WRAP(int, dup3, int fd, int to, int flags) { return replaced(NEXT(dup3)(fd, to, flags)); }
+// These have the kernel pass the bytes on.
+#define TRANSFER(fd, at, length, pass_on) READ(fd, at ? *at : OWN_OFFSET, length, pass_on)
 
-// These are called between fork and exec, and in signal handlers, where dlsym is not safe.
-__attribute__((constructor)) static void resolve_reads(void) {
-    int saved = errno;
-    wrap_read(-1, NULL, 0);
-    wrap_pread(-1, NULL, 0, 0);
-    wrap_pread64(-1, NULL, 0, 0);
-    wrap_dup2(-1, -1);
-    wrap_dup3(-1, -1, 0);
-    errno = saved;
-}
+WRAP(ssize_t, sendfile, int to, int fd, off_t *at, size_t size) TRANSFER(fd, at, size, NEXT(sendfile)(to, fd, at, size))
+WRAP(ssize_t, sendfile64, int to, int fd, off_t *at, size_t size) TRANSFER(fd, at, size, NEXT(sendfile64)(to, fd, at, size))
+WRAP(ssize_t, splice, int fd, off_t *at, int to, off_t *to_at, size_t size, unsigned flags)
+TRANSFER(fd, at, size, NEXT(splice)(fd, at, to, to_at, size, flags))
+WRAP(ssize_t, copy_file_range, int fd, off_t *at, int to, off_t *to_at, size_t size, unsigned flags)
+TRANSFER(fd, at, size, NEXT_OR_SYS(copy_file_range, fd, at, to, to_at, size, flags))
 
-__attribute__((destructor)) static void report_last_ranges(void) {
-    for (int fd = 0; fd < traced_end; fd++) trace_reads(fd, 0);
-}
+// A seek from the end asks for the size, as fstat does.
+#define SEEK(name)                                                          \
+    WRAP(off_t, name, int fd, off_t offset, int whence) {                   \
+        struct open_file *file = file_of(fd);                               \
+        if (!file) return NEXT(name)(fd, offset, whence);                   \
+        if (whence == SEEK_END) recheck_before_stat(file);                  \
+        gate_enter();                                                       \
+        off_t position = NEXT(name)(fd, offset, whence);                    \
+        gate_leave();                                                       \
+        if (whence == SEEK_CUR && !offset) usage_reach(&file->usage, position); \
+        if (position >= 0) file->usage.position = position;                 \
+        if (position >= 0 && whence == SEEK_END) usage_set_size(&file->usage, position - offset); \
+        return position;                                                    \
+    }
+
+SEEK(lseek)
+SEEK(lseek64)

@@ -1,33 +1,14 @@
 // Wrappers for the calls that ask about a file. One round trip for a stat would undo a copy's gain.
-#include "../redirect/redirect.h"
+#include "wrap.h"
 
 #include <sys/sysmacros.h>
-
-// The kernel's struct statx, which old C libraries do not declare.
-struct moment {
-    int64_t seconds;
-    uint32_t nanoseconds, unused;
-};
-
-struct extended {
-    uint32_t mask, block_size;
-    uint64_t attributes;
-    uint32_t links, user, group;
-    uint16_t mode, unused;
-    uint64_t inode, size, blocks, attributes_mask;
-    struct moment accessed, born, changed, modified;
-    uint32_t special_major, special_minor, device_major, device_minor;
-    uint64_t more[14];
-};
-
-enum { BASIC_FIELDS = 0x7ff, FORCE_SYNC = 0x2000 };
 
 static struct timespec timespec_of(int64_t t) {
     int64_t rest = (t % SECOND + SECOND) % SECOND;
     return (struct timespec){(t - rest) / SECOND, rest};
 }
 
-static struct moment moment_of(int64_t t) { return (struct moment){timespec_of(t).tv_sec, timespec_of(t).tv_nsec, 0}; }
+static struct statx_time statx_time_of(int64_t t) { return (struct statx_time){timespec_of(t).tv_sec, timespec_of(t).tv_nsec, 0}; }
 
 static int fill(struct stat *out, const struct slot *s) {
     *out = (struct stat){
@@ -38,19 +19,52 @@ static int fill(struct stat *out, const struct slot *s) {
     return 0;
 }
 
-static int fill_extended(struct extended *out, const struct slot *s) {
-    *out = (struct extended){
+static int fill_extended(struct extended_stat *out, const struct slot *s) {
+    *out = (struct extended_stat){
         .mask = BASIC_FIELDS, .block_size = s->block_size, .links = s->links, .user = s->user, .group = s->group,
-        .mode = s->mode, .inode = s->inode, .size = s->size, .blocks = s->blocks, .accessed = moment_of(s->accessed),
-        .changed = moment_of(s->changed), .modified = moment_of(s->modified), .device_major = major(s->device),
+        .mode = s->mode, .inode = s->inode, .size = s->size, .blocks = s->blocks, .accessed = statx_time_of(s->accessed),
+        .changed = statx_time_of(s->changed), .modified = statx_time_of(s->modified), .device_major = major(s->device),
         .device_minor = minor(s->device),
     };
     return 0;
 }
 
-static int as_source(int result, int fd, struct stat *out) {
+#define CALLER __builtin_return_address(0)
+
+// dladdr is slow, so its answer is kept for each place that calls.
+static bool in_cufile(const void *caller) {
+    static uintptr_t answers[64];
+    uintptr_t *known = &answers[(uintptr_t)caller % 61], answer = LOAD(*known);
+    if (answer >> 1 != (uintptr_t)caller) {
+        Dl_info place;
+        answer = (uintptr_t)caller << 1 | (dladdr(caller, &place) && place.dli_fname && strstr(place.dli_fname, "libcufile"));
+        STORE(*known, answer);
+    }
+    return answer & 1;
+}
+
+// Whoever reads from the disk itself finds it by the device number, and must be told the copy's.
+// No open with O_DIRECT is redirected, so such a descriptor was opened on the copy on purpose.
+static bool wants_real_file(int fd, const void *caller) {
+    return in_cufile(caller) || (!file_at(fd) && SYS(fcntl, fd, F_GETFL) & O_DIRECT);
+}
+
+// Takes a descriptor's real status. If that is a copy's, it gives the source's attributes in the slot
+// and returns true, unless the source has changed: then the descriptor moves, and the status is the source's.
+static bool stands_in(int fd, struct stat *status, struct slot *slot, const void *caller) {
+    if (!board || wants_real_file(fd, caller)) return false;
+    struct open_file *file = copy_behind(fd, status);
+    if (file && recheck_before_stat(file)) SYS(fstat, fd, status);
+    return copy_source_stat(fd, status, slot);
+}
+
+static int as_source(int result, int fd, struct stat *out, const void *caller) {
     struct slot slot;
-    return result == 0 && source_facts(fd, out, &slot) ? fill(out, &slot) : result;
+    if (result != 0) return result;
+    if (out->st_mode == COPY_MODE) return stands_in(fd, out, &slot, caller) ? fill(out, &slot) : 0;
+    struct open_file *file = file_of(fd);
+    if (file) usage_set_size(&file->usage, S_ISREG(out->st_mode) ? out->st_size : 0);
+    return 0;
 }
 
 static bool of_descriptor(const char *path, int flags) { return flags & AT_EMPTY_PATH && (!path || !*path); }
@@ -58,16 +72,14 @@ static bool of_descriptor(const char *path, int flags) { return flags & AT_EMPTY
 #define STAT(folder, flags, pass_on)                                                                   \
     {                                                                                                  \
         struct slot slot;                                                                              \
-        if (of_descriptor(path, flags)) return as_source(pass_on, folder, out);                        \
+        if (of_descriptor(path, flags)) return as_source(pass_on, folder, out, CALLER);                        \
         return out && known_facts(folder, path, !((flags) & AT_SYMLINK_NOFOLLOW), &slot) ? fill(out, &slot) : pass_on; \
     }
 
 // Programs built before glibc 2.33 call the __x forms, which take a version first. A newer glibc
 // hides those from dlsym, and then the plain call does the same.
 static int plain_stat(int folder, const char *path, struct stat *out, int flags) {
-    long result = SYS(newfstatat, folder, path, out, flags);
-    if (result < 0) errno = -result;
-    return result < 0 ? -1 : 0;
+    return as_libc(SYS(newfstatat, folder, path, out, flags));
 }
 
 #define OLD(name, folder, path, flags, ...) (NEXT(name) ? NEXT(name)(__VA_ARGS__) : plain_stat(folder, path, out, flags))
@@ -84,9 +96,9 @@ static int plain_stat(int folder, const char *path, struct stat *out, int flags)
     STAT(at, flags, OLD(old, at, path, flags, version, at, path, out, flags))
 
 #define DESCRIPTOR_STAT(name, old)                                                              \
-    WRAP(int, name, int fd, struct stat *out) { return as_source(NEXT(name)(fd, out), fd, out); } \
+    WRAP(int, name, int fd, struct stat *out) { return as_source(NEXT(name)(fd, out), fd, out, CALLER); } \
     WRAP(int, old, int version, int fd, struct stat *out) {                                     \
-        return as_source(OLD(old, fd, "", AT_EMPTY_PATH, version, fd, out), fd, out);           \
+        return as_source(OLD(old, fd, "", AT_EMPTY_PATH, version, fd, out), fd, out, CALLER);           \
     }
 
 PATH_STAT(stat, __xstat, 0)
@@ -98,17 +110,16 @@ FOLDER_STAT(fstatat64, __fxstatat64)
 DESCRIPTOR_STAT(fstat, __fxstat)
 DESCRIPTOR_STAT(fstat64, __fxstat64)
 
-WRAP(int, statx, int at, const char *path, int flags, unsigned fields, struct extended *out) {
+WRAP(int, statx, int at, const char *path, int flags, unsigned fields, struct extended_stat *out) {
     struct slot slot;
     struct stat copy;
     bool plain = out && !(fields & ~BASIC_FIELDS) && !(flags & FORCE_SYNC);
     if (plain && known_facts(at, path, !(flags & AT_SYMLINK_NOFOLLOW), &slot)) return fill_extended(out, &slot);
     if (!NEXT(statx)) return errno = ENOSYS, -1;
     int result = NEXT(statx)(at, path, flags, fields, out);
-    if (result == 0 && of_descriptor(path, flags) && out->mode == COPY_MODE && SYS(fstat, at, &copy) == 0 &&
-        source_facts(at, &copy, &slot))
-        return fill_extended(out, &slot);
-    return result;
+    if (result != 0 || !of_descriptor(path, flags) || out->mode != COPY_MODE || SYS(fstat, at, &copy) < 0) return result;
+    if (stands_in(at, &copy, &slot, CALLER)) return fill_extended(out, &slot);
+    return copy.st_mode == COPY_MODE ? 0 : NEXT(statx)(at, path, flags, fields, out);
 }
 
 // The engine has read the file with this user's rights, so it exists and is readable.

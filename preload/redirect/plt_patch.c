@@ -24,7 +24,7 @@ struct wrapper {
     void *address;
 };
 
-static struct wrapper wrappers[128];
+static struct wrapper wrappers[256];
 static size_t wrapper_count;
 
 static struct object describe(const struct dl_phdr_info *info) {

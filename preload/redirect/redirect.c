@@ -1,6 +1,7 @@
 // Decides from the board where an open or a stat is answered, and counts what happened.
 #include "redirect.h"
 
+#include <stdlib.h>
 #include <sys/uio.h>
 
 #define PLAIN_FLAGS (O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW | KERNEL_LARGEFILE)
@@ -91,7 +92,7 @@ static bool same_view(const struct name *name, struct slot *slot) {
 }
 
 static bool usable(const struct name *name, struct slot *slot, bool follow) {
-    return !marked(slot) && (follow || !(slot->flags & THROUGH_LINK)) && same_view(name, slot);
+    return !marked(name->text, slot) && (follow || !(slot->flags & THROUGH_LINK)) && same_view(name, slot);
 }
 
 // A folder's descriptor may have outlived its name, so each path that starts from one gets a real stat.
@@ -101,15 +102,32 @@ static bool same_file(int folder, const char *path, const struct slot *slot) {
            (SYS(newfstatat, folder, path, &facts, 0) == 0 && facts.st_ino == slot->inode && same_version(&facts, slot));
 }
 
+// The size for usage_begin: 0 for a file that is local or no data, and while the engine rests.
+static int64_t size_to_count(const struct opening *opening, const struct slot *slot) {
+    if (LOAD(board->resting)) return 0;
+    switch (opening->state) {
+    case COPY: return slot->size;
+    case SOURCE: return slot->size ? slot->size : UNKNOWN_SIZE;
+    case DATA:
+    case PENDING: return UNKNOWN_SIZE;
+    case UNCACHED: return family_state(&opening->name) == UNCACHED ? 0 : UNKNOWN_SIZE;
+    case NONE: return path_may_be_data(&opening->name) ? UNKNOWN_SIZE : 0;
+    default: return 0;
+    }
+}
+
 static int redirect(struct opening *opening, int folder, const char *path, int flags) {
     struct slot slot;
     opening->waited = opening->warm = false;
     opening->state = verdict(opening, &slot);
+    opening->size = size_to_count(opening, &slot);
+    uint32_t changes = LOAD(board->changes);
     for (int tries = 0; opening->state == COPY; tries++) {
         if (!usable(&opening->name, &slot, !(flags & O_NOFOLLOW)) || !same_file(folder, path, &slot)) break;
-        int fd = open_copy(&opening->name, &slot, flags);
+        int fd = copy_open(&opening->name, &slot, flags);
         if (fd >= 0) {
             if (!scouting) ADD(board->counters[COPY_BYTES], slot.size);
+            if (LOAD(board->changes) != changes) changes_review();  // another thread's review may have come too early
             return fd;
         }
         if (fd != -ENOENT || tries || cache_out_of_view()) break;
@@ -132,19 +150,37 @@ static void report(const struct opening *opening, enum counter counter, int how,
     tell(opening, how | (opening->waited ? WAITED : 0), fd);
 }
 
+// The descriptor that a path such as /proc/self/fd/3 opens again, or -1.
+static int descriptor_named(const char *path) {
+    static const char *const folders[] = {"/proc/self/fd/", "/dev/fd/"};
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        if (!strncmp(path, folders[i], strlen(folders[i]))) return atoi(path + strlen(folders[i]));
+    return -1;
+}
+
+static void before_write_open(struct opening *opening, int folder, const char *path, int flags) {
+    opening->purpose = WRITING;
+    if (descriptor_named(path) >= 0) copies_leave_descriptor(descriptor_named(path));
+    if (spell(&opening->name, folder, path)) {
+        mark(opening->name.key);
+    } else {
+        opening->name.length = 0;
+    }
+    // The size by which another mount knows the file is about to be lost.
+    if (flags & O_TRUNC && !(flags & O_EXCL) && LOAD(board->published)) before_writing(folder, path);
+}
+
 // Returns a descriptor for the file's copy, or -1 if the call is to be passed on and after_open called.
 int before_open(struct opening *opening, int folder, const char *path, int flags) {
-    opening->purpose = UNWATCHED;
+    opening->purpose = UNWATCHED, opening->size = 0;
     if (!board || scouting || !path) return -1;
-    if ((flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC) {
-        opening->purpose = WRITING;
-        if (spell(&opening->name, folder, path)) mark(opening->name.key);
-        return -1;
-    }
+    changes_notice();
+    if ((flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC) return before_write_open(opening, folder, path, flags), -1;
     if (flags & ~PLAIN_FLAGS || !spell(&opening->name, folder, path)) return -1;
     int fd = redirect(opening, folder, path, flags);
     if (fd >= 0) {
         report(opening, opening->waited ? LATES : HITS, FROM_COPY, fd);
+        usage_begin(fd, &opening->name, opening->size);
     } else if (opening->state == NONE || opening->state == UNCACHED) {
         if (in_mode(TRACING | GUESSING)) opening->purpose = WATCHED;
     } else if (opening->state != IGNORE) {
@@ -179,9 +215,12 @@ static bool counts_as_hit(int fd) {
 
 void after_open(struct opening *opening, int fd) {
     trace_reads(fd, 0);
-    if (fd < 0 || opening->purpose == UNWATCHED) return;
+    if (fd < 0) return;
+    file_closing(fd);  // whatever had this number was closed unseen
+    usage_begin(fd, &opening->name, opening->size);
+    if (opening->purpose == UNWATCHED) return;
     if (opening->purpose == WRITING) {
-        changing_descriptor(fd);
+        changes_mark_descriptor(fd, opening->name.length ? opening->name.text : NULL);
     } else if (opening->purpose == WATCHED) {
         if (ring_has_room()) tell(opening, UNKNOWN, fd);
     } else if (opening->state == LOCAL) {

@@ -3,51 +3,128 @@
 
 #include "../base/board.h"
 
-#include <dlfcn.h>
+#include <signal.h>
 
-// Declares a wrapper under a libc name. libc's headers define some of those names inline or as
-// macros, so the C name differs from the symbol's.
-#define WRAP(type, name, ...)                           \
-    EXPORT type wrap_##name(__VA_ARGS__) __asm__(#name); \
-    type wrap_##name(__VA_ARGS__)
+#define UNKNOWN_SIZE (-1)
+#define OWN_OFFSET (-1)  // as a read's offset: the descriptor's
 
-// The next definition of a wrapped function: libc's, or that of the user's own preloaded library.
-#define NEXT(name)                                                  \
-    ({                                                              \
-        static __typeof__(wrap_##name) *next;                       \
-        if (!next) next = (__typeof__(next))dlsym(RTLD_NEXT, #name); \
-        next;                                                       \
-    })
+// Reading a small file to its end, just after opening it, is not to cost a look at the source.
+#define GRACE (SECOND / 10)
 
 // One call to open, from before it is passed on until after.
 struct opening {
     enum { UNWATCHED, WATCHED, READING, WRITING } purpose;
     enum state state;
     bool waited, warm;
+    int64_t size;  // of a file whose use may be worth reporting, UNKNOWN_SIZE, or else 0
     struct name name;
 };
 
+// What the job has used of a file. It is a hint, which threads that share a descriptor may garble.
+struct usage {
+    bool counting;
+    bool inherited;    // through a fork
+    int64_t size;      // or UNKNOWN_SIZE
+    int64_t position;  // the descriptor's offset, as far as the wrappers have seen
+    int64_t bytes, runs, run_end, farthest;
+};
+
+// One open that was answered from a copy, or whose use is counted. Duplicates and mappings share it.
+struct open_file {
+    uint32_t users, descriptors;  // users counts descriptors and mappings
+    bool on_copy;
+    bool mapped;
+    bool orphaned;       // the source is no longer at the path
+    bool ended;          // a read has found the end
+    uint32_t unfollowed;  // the board's, at the last check
+    int64_t checked;      // when the source was last seen to equal the copy
+    int64_t grace_end;
+    uint64_t copy_inode;
+    struct timespec copy_written;
+    void *lock;  // a mapping of the source that keeps a shared flock alive without a descriptor
+    struct slot source;
+    struct usage usage;
+    size_t path_length;
+    char path[NAME_LIMIT + 1];
+};
+
 // redirect/redirect.c
-extern bool scouting;                   // this process is a scout, whose calls are not the job's
-extern __thread bool fetching_sample;   // this thread is inside a DataLoader's fetch
-extern uint64_t last_opened;            // the low half of the key of this process's latest data file
-extern uint64_t opened_count;           // how many it has opened
+extern bool scouting;                  // this process is a scout, whose calls are not the job's
+extern __thread bool fetching_sample;  // this thread is inside a DataLoader's fetch
+extern uint64_t last_opened;           // the low half of the key of this process's latest data file
+extern uint64_t opened_count;          // how many it has opened
 int before_open(struct opening *opening, int folder, const char *path, int flags);
 void after_open(struct opening *opening, int fd);
 bool known_facts(int folder, const char *path, bool follow, struct slot *slot);
 int open_for_scout(const char *path);
 
-// redirect/descriptors.c
-int open_copy(const struct name *name, const struct slot *slot, int flags);
-bool source_facts(int fd, const struct stat *copy, struct slot *slot);
-bool same_version(const struct stat *facts, const struct slot *slot);
-void turn_back(int fd);
-void turn_back_inode(uint64_t device, uint64_t inode);
-bool lock_source(int fd, int operation, int *error);
-void closing(int fd);
+// redirect/files.c
+extern int files_end;          // no descriptor at or above this has an open_file
+extern uint32_t files_on_copy;  // how many open_files there are on copies
+bool files_are_own(void);
+struct open_file *file_at(int fd);
+struct open_file *file_next(int *cursor);
+struct open_file *file_create(int fd, const char *path, size_t length);
+void file_duplicated(int fd, int duplicate);
+void file_closing(int fd);
+void file_release(struct open_file *file);
+void file_unlock(struct open_file *file);
+void gate_enter(void);
+void gate_leave(void);
+void gate_close(sigset_t *saved);
+void gate_open(const sigset_t *saved);
 
-// libc/read.c
+// The descriptor's open_file, unless this process is a scout.
+static inline struct open_file *file_of(int fd) { return fd < LOAD(files_end) && !scouting ? file_at(fd) : NULL; }
+
+// redirect/copies.c
+bool same_version(const struct stat *status, const struct slot *slot);
+int copy_open(const struct name *name, const struct slot *slot, int flags);
+struct open_file *copy_behind(int fd, const struct stat *status);
+bool copy_source_stat(int fd, const struct stat *status, struct slot *slot);
+bool copy_leave(struct open_file *file, int folder, const char *path);
+void copies_leave_file(uint64_t device, uint64_t inode, int folder, const char *path);
+void copies_leave_descriptor(int fd);
+bool copy_flock(int fd, int operation, int *error);
+
+// redirect/mappings.c
+extern uint32_t mappings_count;
+bool mapping_add(struct open_file *file, void *start, size_t length, bool movable);
+void mapping_remove(void *start, size_t length);
+void mappings_move(const struct open_file *file, int source);
+
+// redirect/changes.c
+extern uint32_t changes_seen;
+void changes_review(void);
+void changes_mark(int folder, const char *path, const struct stat *status);
+void changes_mark_descriptor(int fd, const char *path);
+void changes_mark_inherited(bool mappings_too);
+void recheck_before_read(struct open_file *file, int fd, int64_t offset, size_t length);
+bool recheck_before_stat(struct open_file *file);
+
+// Moves this process's descriptors and mappings off the copies of what the job has changed. It is
+// called wherever a process may have heard from another, and costs two loads if there is no news.
+static inline void changes_notice(void) {
+    if (LOAD(files_on_copy) && LOAD(board->changes) != LOAD(changes_seen)) changes_review();
+}
+
+// redirect/children.c
+void children_set_followed(bool followed);
+void child_waited_for(pid_t pid);
+void shell_waited_for(void);
+
+// redirect/usage.c
+void usage_begin(int fd, const struct name *name, int64_t size);
+void usage_add(struct usage *usage, int64_t offset, int64_t length);
+void usage_reach(struct usage *usage, int64_t position);
+bool usage_add_mapping(struct usage *usage, uintptr_t start, size_t length);
+void usage_set_size(struct usage *usage, int64_t size);
+void usage_report(struct open_file *file);
+void usage_report_all(void);
+
+// redirect/trace.c
 void trace_reads(int fd, uint64_t key);
+void trace_read(int fd, int64_t offset, ssize_t length);
 
 // libc/mutate.c
-void changing_descriptor(int fd);
+void before_writing(int folder, const char *path);

@@ -1,0 +1,57 @@
+// The marks: a Bloom filter of the files that the job has changed.
+#include "board.h"
+
+enum { BY_BASE_NAME = 1, BY_INODE_NUMBER, DELETED };
+
+static uint64_t mark_bits(struct key key) {
+    return 1ULL << key.high % 64 | 1ULL << (key.high >> 8) % 64 | 1ULL << (key.high >> 16) % 64;
+}
+
+static bool has_mark(struct key key) {
+    return (LOAD(board->marks[key.low % MARK_WORDS]) & mark_bits(key)) == mark_bits(key);
+}
+
+void mark(struct key key) {
+    uint64_t before = __atomic_fetch_or(&board->marks[key.low % MARK_WORDS], mark_bits(key), __ATOMIC_SEQ_CST);
+    if (~before & mark_bits(key)) ADD(board->changes, 1);
+}
+
+// The engine makes this key too.
+static struct key inode_key(uint64_t device, uint64_t inode) {
+    return key_of((uint64_t[]){device, inode}, 2 * sizeof inode);
+}
+
+static uint64_t scramble(uint64_t x) {
+    x = (x ^ x >> 32) * 0x9e3779b97f4a7c15;
+    x = (x ^ x >> 29) * 0x9e3779b97f4a7c15;
+    return x ^ x >> 32;
+}
+
+static struct key pair_key(uint64_t kind, uint64_t a, uint64_t b) {
+    uint64_t low = scramble(scramble(scramble(kind) ^ a) ^ b);
+    return (struct key){low, scramble(low)};
+}
+
+static struct key base_name_key(const char *path, int64_t size) {
+    const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path;
+    return pair_key(BY_BASE_NAME, key_of(base, strlen(base)).low, size);
+}
+
+// Marks a file for all of its paths. On a second mount of its source it has another device number,
+// and is known by its size together with its base name or its inode number.
+void mark_file(const char *path, const struct stat *status) {
+    mark(inode_key(status->st_dev, status->st_ino));
+    mark(base_name_key(path, status->st_size));
+    mark(pair_key(BY_INODE_NUMBER, status->st_ino, status->st_size));
+}
+
+bool marked(const char *path, const struct slot *slot) {
+    return LOAD(board->changes) &&
+           (has_mark(slot->key) || has_mark(inode_key(slot->device, slot->inode)) ||
+            has_mark(base_name_key(path, slot->size)) || has_mark(pair_key(BY_INODE_NUMBER, slot->inode, slot->size)));
+}
+
+// Says that a file has lost its last name, so that its inode number may come to mean another file.
+void mark_deleted(const struct stat *status) { mark(pair_key(DELETED, status->st_dev, status->st_ino)); }
+
+bool marked_deleted(const struct slot *slot) { return has_mark(pair_key(DELETED, slot->device, slot->inode)); }

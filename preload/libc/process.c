@@ -1,0 +1,74 @@
+// Wrappers for the calls that start, end and wait for programs. They leave arguments, environment and status alone.
+#include "wrap.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+// The new program is not followed until the interposer has started in it. An exec that returns has failed.
+#define EXEC(pass_on)                  \
+    {                                  \
+        children_set_followed(false);  \
+        int result = pass_on;          \
+        children_set_followed(true);   \
+        return result;                 \
+    }
+
+typedef char *const *words;
+
+WRAP(int, execve, const char *path, words arguments, words variables) EXEC(NEXT(execve)(path, arguments, variables))
+WRAP(int, execv, const char *path, words arguments) EXEC(NEXT(execv)(path, arguments))
+WRAP(int, execvp, const char *file, words arguments) EXEC(NEXT(execvp)(file, arguments))
+WRAP(int, execvpe, const char *file, words arguments, words variables) EXEC(NEXT(execvpe)(file, arguments, variables))
+WRAP(int, fexecve, int fd, words arguments, words variables) EXEC(NEXT(fexecve)(fd, arguments, variables))
+WRAP(int, execveat, int at, const char *path, words arguments, words variables, int flags)
+EXEC(NEXT_OR_SYS(execveat, at, path, arguments, variables, flags))
+
+// Gathers the arguments up to the NULL into an array, and leaves the list at what follows.
+#define EXEC_LIST(name, pass_on)                                                         \
+    WRAP(int, name, const char *path, char *first, ...) {                                \
+        va_list rest;                                                                    \
+        size_t count = 1;                                                                \
+        va_start(rest, first);                                                           \
+        for (char *word = first; word; word = va_arg(rest, char *)) count++;             \
+        va_end(rest);                                                                    \
+        char *arguments[count];                                                          \
+        va_start(rest, first);                                                           \
+        for (size_t i = 0; i < count; i++) arguments[i] = i ? va_arg(rest, char *) : first; \
+        int result = pass_on;                                                            \
+        va_end(rest);                                                                    \
+        return result;                                                                   \
+    }
+
+EXEC_LIST(execl, wrap_execv(path, arguments))
+EXEC_LIST(execlp, wrap_execvp(path, arguments))
+EXEC_LIST(execle, wrap_execve(path, arguments, va_arg(rest, words)))
+
+// The open itself is made inside libc, in the child.
+WRAP(int, posix_spawn_file_actions_addopen, void *actions, int fd, const char *path, int flags, mode_t mode) {
+    if ((flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC) before_writing(AT_FDCWD, path);
+    return NEXT(posix_spawn_file_actions_addopen)(actions, fd, path, flags, mode);
+}
+
+static pid_t waited(pid_t pid) { return child_waited_for(pid), pid; }
+
+WRAP(pid_t, wait, int *status) { return waited(NEXT(wait)(status)); }
+WRAP(pid_t, waitpid, pid_t pid, int *status, int options) { return waited(NEXT(waitpid)(pid, status, options)); }
+WRAP(pid_t, wait3, int *status, int options, void *usage) { return waited(NEXT(wait3)(status, options, usage)); }
+WRAP(pid_t, wait4, pid_t pid, int *status, int options, void *usage) { return waited(NEXT(wait4)(pid, status, options, usage)); }
+
+WRAP(int, waitid, int type, unsigned id, siginfo_t *child, int options) {
+    int result = NEXT(waitid)(type, id, child, options);
+    if (result == 0 && child) child_waited_for(child->si_pid);
+    return result;
+}
+
+static int shell_ended(int status) { return shell_waited_for(), status; }
+
+WRAP(int, system, const char *command) { return shell_ended(NEXT(system)(command)); }
+WRAP(int, pclose, FILE *stream) { return shell_ended(NEXT(pclose)(stream)); }
+
+// A DataLoader's workers end this way, which runs no destructor.
+WRAP(void, _exit, int status) {
+    usage_report_all();
+    NEXT(_exit)(status);
+}

@@ -1,0 +1,132 @@
+// Keeps what is open on a copy true to its source, when the job or someone else changes that.
+#include "redirect.h"
+
+#include <stdlib.h>
+#include <sys/sysmacros.h>
+
+uint32_t changes_seen;
+
+// Marks a regular file that the job is about to change, and moves this process's opens of it to the source.
+// The path is the one to open it by, since the folder through which they were made may have been renamed.
+void changes_mark(int folder, const char *path, const struct stat *status) {
+    mark_file(path, status);
+    copies_leave_file(status->st_dev, status->st_ino, folder, path);
+    changes_notice();
+}
+
+static void mark_open_file(int fd, const char *path, const struct stat *status) {
+    char found[PATH_MAX];
+    if (!path) {
+        long length = SYS(readlinkat, AT_FDCWD, fd_path(fd).text, found, sizeof found - 1);
+        found[length > 0 ? length : 0] = 0;
+    }
+    changes_mark(AT_FDCWD, path ? path : found, status);
+}
+
+// As changes_mark, for a file that is open. The path, which is absolute, may be NULL.
+void changes_mark_descriptor(int fd, const char *path) {
+    struct stat status;
+    if (!board || scouting) return;
+    if (!path) copies_leave_descriptor(fd);
+    if (SYS(fstat, fd, &status) == 0 && S_ISREG(status.st_mode)) mark_open_file(fd, path, &status);
+}
+
+// On NFS a plain fstat would first write out the file's dirty pages, which may be the job's whole log.
+static bool stat_quietly(int fd, struct stat *status) {
+    struct extended_stat found;
+    if (SYS(statx, fd, "", AT_EMPTY_PATH | DONT_SYNC, BASIC_FIELDS, &found) < 0) return SYS(fstat, fd, status) == 0;
+    *status = (struct stat){
+        .st_dev = makedev(found.device_major, found.device_minor), .st_ino = found.inode, .st_mode = found.mode, .st_size = found.size,
+    };
+    return true;
+}
+
+static void mark_if_writable(int fd) {
+    struct stat status;
+    long flags = SYS(fcntl, fd, F_GETFL);
+    if (flags >= 0 && (flags & O_ACCMODE) != O_RDONLY && stat_quietly(fd, &status) && S_ISREG(status.st_mode))
+        mark_open_file(fd, NULL, &status);
+}
+
+static void mark_if_shared(const struct maps_entry *entry, void *unused) {
+    (void)unused;
+    struct stat status;
+    if (entry->shared && entry->protection & PROT_WRITE && entry->start != (uintptr_t)board && entry->path[0] == '/' &&
+        SYS(newfstatat, AT_FDCWD, entry->path, &status, 0) == 0 && S_ISREG(status.st_mode))
+        changes_mark(AT_FDCWD, entry->path, &status);
+}
+
+// Marks the files that this process could write before it had the board.
+void changes_mark_inherited(bool mappings_too) {
+    struct entry {
+        uint64_t inode, next;
+        uint16_t length;
+        char type, name[];
+    };
+    uint64_t entries[256];
+    long listing = SYS(openat, AT_FDCWD, "/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    for (long got; listing >= 0 && (got = SYS(getdents64, listing, entries, sizeof entries)) > 0;) {
+        for (long at = 0; at < got;) {
+            const struct entry *entry = (const struct entry *)((char *)entries + at);
+            if (entry->name[0] != '.') mark_if_writable(atoi(entry->name));
+            at += entry->length;
+        }
+    }
+    if (listing >= 0) SYS(close, listing);
+    if (mappings_too) maps_each(mark_if_shared, NULL);
+}
+
+static bool follows_source(const struct open_file *file) { return LOAD(file->on_copy) && !file->orphaned; }
+
+// Compares the source with the copy, and moves to it if they differ. Returns whether it moved.
+static bool recheck(struct open_file *file) {
+    struct stat status;
+    int64_t began = now();
+    uint32_t unfollowed = LOAD(board->unfollowed);
+    long failed = SYS(newfstatat, AT_FDCWD, file->path, &status, 0);
+    if (!failed && !same_version(&status, &file->source) && copy_leave(file, AT_FDCWD, file->path)) return true;
+    file->checked = began, file->grace_end = now() + GRACE, file->unfollowed = unfollowed;
+    return false;
+}
+
+static bool may_be_changed_by_child(const struct open_file *file) { return file->unfollowed != LOAD(board->unfollowed); }
+
+// A reader that has met the end before and tries again is waiting for more, and gets no grace.
+static bool trusted(const struct open_file *file) {
+    int64_t at = now();
+    return at - file->checked <= file->source.trust * (SECOND / 1000) || (!file->ended && at < file->grace_end);
+}
+
+void changes_review(void) {
+    if (scouting || !files_are_own()) return;
+    uint32_t changes = LOAD(board->changes);
+    struct open_file *file;
+    for (int cursor = 0; (file = file_next(&cursor));) {
+        if (!follows_source(file)) continue;
+        if (marked(file->path, &file->source)) {
+            copy_leave(file, AT_FDCWD, file->path);
+        } else if (file->mapped && may_be_changed_by_child(file)) {
+            recheck(file);  // a descriptor can wait for its next use, but no wrapper sees a mapping's
+        }
+    }
+    STORE(changes_seen, changes);
+}
+
+static bool passes_end(const struct open_file *file, int fd, int64_t offset, size_t length) {
+    if (offset == OWN_OFFSET) offset = SYS(lseek, fd, 0, SEEK_CUR);
+    return offset >= 0 && (offset > file->source.size || length > (uint64_t)(file->source.size - offset));
+}
+
+void recheck_before_read(struct open_file *file, int fd, int64_t offset, size_t length) {
+    changes_notice();
+    if (follows_source(file) && (may_be_changed_by_child(file) || (!trusted(file) && passes_end(file, fd, offset, length))))
+        recheck(file);
+}
+
+// Returns whether the file is now open on its source.
+bool recheck_before_stat(struct open_file *file) {
+    if (scouting) return false;
+    changes_notice();
+    if (follows_source(file) && (may_be_changed_by_child(file) || !trusted(file))) recheck(file);
+    return !LOAD(file->on_copy);
+}

@@ -1,0 +1,174 @@
+// Opens that were answered from a copy: what they stand for, and how they move to the source.
+#include "redirect.h"
+
+#include <stdlib.h>
+#include <sys/file.h>
+
+bool same_version(const struct stat *status, const struct slot *slot) {
+    return status->st_size == slot->size && status->st_mtim.tv_sec * SECOND + status->st_mtim.tv_nsec == slot->modified &&
+           status->st_ctim.tv_sec * SECOND + status->st_ctim.tv_nsec == slot->changed;
+}
+
+static struct open_file *remember(int fd, const struct stat *copy, const char *path, size_t length, const struct slot *slot) {
+    struct open_file *file = file_create(fd, path, length);
+    if (!file) return NULL;
+    file->copy_inode = copy->st_ino, file->copy_written = copy->st_mtim, file->source = *slot;
+    file->checked = slot->checked, file->grace_end = now() + GRACE, file->unfollowed = LOAD(board->unfollowed);
+    STORE(file->on_copy, true);
+    ADD(files_on_copy, 1);
+    return file;
+}
+
+static char *put_hex(char *out, uint64_t value, int digits) {
+    *out++ = '/';
+    while (digits--) *out++ = "0123456789abcdef"[value >> 4 * digits & 15];
+    *out = 0;
+    return out;
+}
+
+// Returns a descriptor, -ENOENT if the copy is gone or damaged, or another negative number.
+int copy_open(const struct name *name, const struct slot *slot, int flags) {
+    static uid_t user = -1;
+    char path[sizeof board->copies + 32];
+    size_t length = strnlen(board->copies, sizeof board->copies);
+    memcpy(path, board->copies, length);
+    put_hex(put_hex(path + length, slot->serial % COPY_FOLDERS, 2), slot->serial, 16);
+    int fd = SYS(openat, AT_FDCWD, path, flags);
+    if (fd < 0) return fd;
+    struct stat copy;
+    bool whole = SYS(fstat, fd, &copy) == 0 && copy.st_mode == COPY_MODE && copy.st_size == slot->size &&
+                 (copy.st_uid == user || copy.st_uid == (user = SYS(geteuid, 0)));
+    if (whole && remember(fd, &copy, name->text, name->length, slot)) return fd;
+    SYS(close, fd);
+    return whole ? -EMFILE : -ENOENT;
+}
+
+static bool describes(const struct open_file *file, const struct stat *copy) {
+    return file && LOAD(file->on_copy) && copy->st_mode == COPY_MODE && file->copy_inode == copy->st_ino &&
+           file->source.size == copy->st_size && !memcmp(&file->copy_written, &copy->st_mtim, sizeof copy->st_mtim);
+}
+
+// The open_file of a descriptor with the given status, if it leads to a copy. One that came by a way
+// that no wrapper saw is given an open_file of its own, if this process has the same copy open.
+struct open_file *copy_behind(int fd, const struct stat *status) {
+    if (status->st_mode != COPY_MODE) return NULL;
+    struct open_file *file = file_at(fd);
+    if (describes(file, status)) return file;
+    for (int cursor = 0; (file = file_next(&cursor));)
+        if (describes(file, status)) return remember(fd, status, file->path, file->path_length, &file->source);
+    return NULL;
+}
+
+static struct open_file *copy_at(int fd) {
+    struct stat status;
+    return LOAD(files_on_copy) && !scouting && SYS(fstat, fd, &status) == 0 ? copy_behind(fd, &status) : NULL;
+}
+
+// A descriptor that was inherited through exec has no open_file, but the board may still list its copy.
+static bool inherited_stat(int fd, struct slot *slot) {
+    char path[sizeof board->copies + 32] = "";
+    if (SYS(readlinkat, AT_FDCWD, fd_path(fd).text, path, sizeof path - 1) < 0 || !strrchr(path, '/')) return false;
+    uint64_t serial = strtoull(strrchr(path, '/') + 1, NULL, 16);
+    for (struct slot *other = board->slots; serial && other < board->slots + SLOTS; other++)
+        if (other->serial == serial && look_up(other->key, slot) == COPY && slot->serial == serial) return true;
+    return false;
+}
+
+// Gives the source's attributes if the descriptor, which has the given status, leads to a copy.
+bool copy_source_stat(int fd, const struct stat *status, struct slot *slot) {
+    if (!board || status->st_mode != COPY_MODE) return false;
+    struct open_file *file = copy_behind(fd, status);
+    if (file) *slot = file->source;
+    return file || inherited_stat(fd, slot);
+}
+
+// Where the file system records births, a new file that was given a deleted one's inode number shows.
+static bool born_later(int fd, const struct slot *slot) {
+    struct extended_stat status;
+    return SYS(statx, fd, "", AT_EMPTY_PATH | DONT_SYNC, BIRTH_FIELD, &status) == 0 && status.mask & BIRTH_FIELD &&
+           status.born.seconds * SECOND + status.born.nanoseconds > slot->changed;
+}
+
+// Fails with -ENOENT if the path has come to name another file, whose bytes must not mix with the copy's.
+static int open_source(const struct slot *slot, int folder, const char *path) {
+    int source = SYS(openat, folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+    if (source < 0) return source;
+    if (SYS(fstat, source, &status) == 0 && S_ISREG(status.st_mode) &&
+        (same_version(&status, slot) || (status.st_ino == slot->inode && !marked_deleted(slot) && !born_later(source, slot))))
+        return source;
+    SYS(close, source);
+    return -ENOENT;
+}
+
+// Makes the descriptors and mappings of one open lead to the source, at the same offsets.
+static void move_to_source(struct open_file *file, uint64_t serial, int source) {
+    sigset_t signals;
+    gate_close(&signals);
+    if (LOAD(file->on_copy) && file->source.serial == serial) {
+        for (int fd = 0; fd < LOAD(files_end); fd++) {
+            struct stat status;
+            if (file_at(fd) != file || SYS(fstat, fd, &status) < 0 || !describes(file, &status)) continue;
+            SYS(lseek, source, SYS(lseek, fd, 0, SEEK_CUR), SEEK_SET);
+            SYS(fcntl, source, F_SETFL, SYS(fcntl, fd, F_GETFL));
+            SYS(dup3, source, fd, SYS(fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+        }
+        if (file->mapped) mappings_move(file, source);
+        if (__atomic_exchange_n(&file->on_copy, false, __ATOMIC_ACQ_REL)) ADD(files_on_copy, -1);
+    }
+    gate_open(&signals);
+}
+
+// Moves an open from its copy to its source, which is looked for at the path. Returns whether it did.
+bool copy_leave(struct open_file *file, int folder, const char *path) {
+    if (scouting || !files_are_own()) return false;
+    struct slot slot = file->source;
+    int source = open_source(&slot, folder, path);
+    if (source == -ENOENT || source == -ENOTDIR) file->orphaned = true;
+    if (source < 0) return false;
+    move_to_source(file, slot.serial, source);
+    SYS(close, source);
+    return true;
+}
+
+// Moves all of this process's opens of a file. A NULL path stands for the one by which each was made.
+void copies_leave_file(uint64_t device, uint64_t inode, int folder, const char *path) {
+    struct open_file *file;
+    for (int cursor = 0; LOAD(files_on_copy) && (file = file_next(&cursor));)
+        if (LOAD(file->on_copy) && file->source.inode == inode && file->source.device == device)
+            copy_leave(file, folder, path ? path : file->path);
+}
+
+// The file's other opens move too: a later move would close a descriptor, and so drop the process's record locks.
+void copies_leave_descriptor(int fd) {
+    struct open_file *file = copy_at(fd);
+    if (file) copies_leave_file(file->source.device, file->source.inode, AT_FDCWD, NULL);
+}
+
+// Answers a flock on a copy, or returns false if the call is to be passed on.
+bool copy_flock(int fd, int operation, int *error) {
+    struct open_file *file = copy_at(fd);
+    if (!file) {
+        // A lock from before the descriptor was moved gives way to this one.
+        if ((file = file_of(fd)) && files_are_own()) file_unlock(file);
+        return false;
+    }
+    *error = 0;
+    bool shared = (operation & ~LOCK_NB) == LOCK_SH;
+    if (shared && file->lock) return true;
+    file_unlock(file);
+    if (operation & LOCK_UN) return true;
+    if (!shared) return copy_leave(file, AT_FDCWD, file->path), false;
+    int source = open_source(&file->source, AT_FDCWD, file->path);
+    if (source < 0) return false;
+    *error = -SYS(flock, source, operation);
+    if (!*error) {
+        // A writer may have held the lock since the copy was checked.
+        struct stat status;
+        if (SYS(fstat, source, &status) == 0 && same_version(&status, &file->source))
+            file->lock = map(1, PROT_NONE, MAP_PRIVATE, source);
+        if (!file->lock) move_to_source(file, file->source.serial, source);
+    }
+    SYS(close, source);
+    return true;
+}

@@ -1,0 +1,87 @@
+// The job's mappings of open_files. They outlive their descriptors, and those of a copy move to the source with it.
+//
+// The table only keeps each mapping's open_file alive. What is mapped where is read from the kernel.
+#include "redirect.h"
+
+#include <stdlib.h>
+
+#define MAPPING_SETS 8192
+#define MAPPING_WAYS 16
+
+uint32_t mappings_count;
+
+static struct mapping {
+    uintptr_t start;  // 0 while the entry is free
+    size_t length;
+    struct open_file *file;
+    bool movable;  // it cannot hold writes of the job's that the file lacks
+} mappings[MAPPING_SETS][MAPPING_WAYS];
+
+static struct mapping *set_of(uintptr_t start) { return mappings[(start * 0x9e3779b97f4a7c15 >> 40) % MAPPING_SETS]; }
+
+static struct mapping *find(uintptr_t start) {
+    struct mapping *set = set_of(start);
+    for (int way = 0; start && way < MAPPING_WAYS; way++)
+        if (LOAD(set[way].start) == start) return &set[way];
+    return NULL;
+}
+
+static void forget(struct mapping *mapping, bool still_mapped) {
+    struct open_file *file = __atomic_exchange_n(&mapping->file, NULL, __ATOMIC_ACQ_REL);
+    if (!file) return;
+    if (!still_mapped || !usage_add_mapping(&file->usage, mapping->start, mapping->length)) file->usage.counting = false;
+    STORE(mapping->start, 0);
+    ADD(mappings_count, -1);
+    file_release(file);
+}
+
+// Call inside the gate, before the unmapping. An entry stays until its mapping is removed whole, or another is made in its place.
+void mapping_remove(void *start, size_t length) {
+    struct mapping *mapping = find((uintptr_t)start);
+    if (mapping && length >= mapping->length) forget(mapping, true);
+}
+
+// Call inside the gate. Returns false if there is no room.
+bool mapping_add(struct open_file *file, void *start, size_t length, bool movable) {
+    struct mapping *old = find((uintptr_t)start);
+    if (old) forget(old, false);
+    file->mapped = true;
+    struct mapping *set = set_of((uintptr_t)start);
+    for (struct mapping *mapping = set; mapping < set + MAPPING_WAYS; mapping++) {
+        uintptr_t vacant = 0;
+        if (!__atomic_compare_exchange_n(&mapping->start, &vacant, (uintptr_t)start, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+            continue;
+        ADD(file->users, 1);
+        mapping->length = length, mapping->movable = movable;
+        STORE(mapping->file, file);
+        ADD(mappings_count, 1);
+        return true;
+    }
+    return false;
+}
+
+struct move {
+    const struct open_file *file;
+    int source;
+};
+
+// A copy is known by its name, since overlayfs and btrfs list another device or inode than fstat gives.
+static bool is_copy(const char *path, uint64_t serial) {
+    const char *slash = strrchr(path, '/');
+    char *end;
+    return slash && strtoull(slash + 1, &end, 16) == serial && end == slash + 17 && (!*end || *end == ' ');
+}
+
+static void move_mapping(const struct maps_entry *entry, void *context) {
+    const struct move *move = context;
+    if (!is_copy(entry->path, move->file->source.serial)) return;
+    const struct mapping *mapping = find(entry->start);
+    if (!entry->shared && (entry->protection & PROT_WRITE || !mapping || !mapping->movable)) return;
+    // It is made elsewhere first, because a MAP_FIXED that fails may leave a hole.
+    size_t length = entry->end - entry->start;
+    long made = SYS(mmap, NULL, length, entry->protection, entry->shared ? MAP_SHARED : MAP_PRIVATE, move->source, entry->offset);
+    if (made >= 0 && SYS(mremap, made, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, entry->start) < 0) SYS(munmap, made, length);
+}
+
+// Call with the gate closed. Threads that are reading the mappings meet no gap.
+void mappings_move(const struct open_file *file, int source) { maps_each(move_mapping, &(struct move){file, source}); }
