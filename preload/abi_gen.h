@@ -250,6 +250,6 @@ struct board {
     uint32_t source_users[32749];
     uint32_t source_releases[32749];  // rises with each answer to a Removing event
     int64_t source_closed_at;  // when the engine last closed a source file
-    uint64_t processes[4096];  // which of the job's processes run with the interposer
+    uint64_t processes[4096];  // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
 };
 _Static_assert(sizeof(struct board) == 12898160, "the layout is Go's");

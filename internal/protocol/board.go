@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -85,6 +86,14 @@ func (b *Board) Close() { _ = unix.MunmapPtr(unsafe.Pointer(b), uintptr(boardSiz
 
 // Address is the value of BoardVariable that leads a job to this board at the given path.
 func (b *Board) Address(path string) string { return fmt.Sprintf("%x:%s", b.token.Low, path) }
+
+// vouchForSelf tells the job that started this process, if the board is that job's, that the process changes none
+// of its files. The interposer cannot see into a Go program, so the job would otherwise have each file checked again.
+func (b *Board) vouchForSelf() {
+	if pid := uint64(os.Getpid()); strings.HasPrefix(os.Getenv(BoardVariable), b.Address("")) {
+		b.processes[pid%processes].Store(pid<<32 | uint64(os.Getppid())<<1 | 1)
+	}
+}
 
 // Revalidate is how long a check of a source counts as fresh.
 func (b *Board) Revalidate() time.Duration { return time.Duration(b.revalidate) }

@@ -205,8 +205,8 @@ type Board struct {
 	sourceUsers    [sourceWords]atomic.Uint32
 	sourceReleases [sourceWords]atomic.Uint32 // rises with each answer to a Removing event
 	sourceClosedAt atomic.Int64               // when the engine last closed a source file
-	// Only the job reads and writes this.
-	processes [processes]uint64 // which of the job's processes run with the interposer
+	// The engine does not use this.
+	processes [processes]atomic.Uint64 // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
 }
 
 // header keeps words with different writers on different cache lines.

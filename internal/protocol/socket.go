@@ -55,6 +55,7 @@ func Running() ([]Status, error) {
 		}
 		seen[path] = true
 		if b, err := OpenPath(path); err == nil {
+			b.vouchForSelf()
 			if status := b.Status(); status.PID != 0 {
 				all = append(all, status)
 			}
