@@ -14,7 +14,7 @@ import (
 // layers lists the packages from the bottom up. Each may import only from lower lines.
 var layers = []string{
 	"atomicfile config escape host protocol",
-	"bench/corpus bench/slowfs cache/eviction cache/sample diagnose/probe logging ml/torchfile source/openfiles trace",
+	"bench/corpus bench/slowfs cache/eviction cache/sample diagnose/probe logging ml/torchfile stats source/openfiles trace",
 	"cache/disk cache/pagecache diagnose/advise diagnose/measure ml/nn source supervisor",
 	"cache/samples diagnose/doctor diagnose/metrics embedding/evict predict readahead source/s3 stage",
 	"bench embedding/idtrace embedding/nextrow source/shared",

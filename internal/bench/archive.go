@@ -19,7 +19,7 @@ import (
 	"gofetch/internal/atomicfile"
 	"gofetch/internal/escape"
 	"gofetch/internal/host"
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // SummaryFile is the one in a folder of results that a report is made from.
@@ -143,7 +143,7 @@ func (a *archive) writeRuns(w io.Writer) error {
 type accuracy struct {
 	Dataset   string `json:"dataset"`
 	Predictor Mode   `json:"predictor"`
-	protocol.PredictorTotals
+	stats.PredictorTotals
 	// Coverage is the share of opens that it foretold.
 	Coverage float64         `json:"coverage"`
 	Training json.RawMessage `json:"training,omitempty"`
@@ -156,11 +156,11 @@ func (a *archive) accuracy() any {
 			one, opens := accuracy{Dataset: d.Name, Predictor: mode}, int64(0)
 			for _, run := range a.runsOf(d.Name) {
 				if e := run.engine; run.Mode == mode && e != nil {
-					own := map[Mode]protocol.PredictorTotals{Plan: {Right: e.PlanRight, Wrong: e.PlannedUnread}, Markov: e.Guesses.Markov, GRU: e.Guesses.GRU}[mode]
+					own := map[Mode]stats.PredictorTotals{Plan: {Right: e.PlanRight, Wrong: e.PlannedUnread}, Markov: e.Guesses.Markov, GRU: e.Guesses.GRU}[mode]
 					one.Right, one.Wrong, opens = one.Right+own.Right, one.Wrong+own.Wrong, opens+e.Opens
 				}
 			}
-			if one.Accuracy, one.Coverage = protocol.Ratio(one.Right, one.Right+one.Wrong), protocol.Ratio(one.Right, opens); mode == GRU {
+			if one.Accuracy, one.Coverage = stats.Ratio(one.Right, one.Right+one.Wrong), stats.Ratio(one.Right, opens); mode == GRU {
 				one.Training = d.training
 			}
 			if opens > 0 {

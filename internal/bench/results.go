@@ -8,7 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // Run is one timed job.
@@ -23,7 +23,7 @@ type Run struct {
 }
 
 // Speed is samples a second, with the time of a copy counted.
-func (r Run) Speed() float64 { return protocol.Ratio(float64(r.Samples), r.Seconds+r.CopySeconds) }
+func (r Run) Speed() float64 { return stats.Ratio(float64(r.Samples), r.Seconds+r.CopySeconds) }
 
 // Summary is what summary.json holds.
 type Summary struct {
@@ -111,7 +111,7 @@ func outcomes(runs []Run) (all []Outcome) {
 			}
 			for _, other := range runs {
 				if other.Number == run.Number {
-					ratios[other.Mode] = append(ratios[other.Mode], protocol.Ratio(run.Speed(), other.Speed()))
+					ratios[other.Mode] = append(ratios[other.Mode], stats.Ratio(run.Speed(), other.Speed()))
 				}
 			}
 		}

@@ -12,7 +12,7 @@ import (
 
 	"gofetch/internal/bench/corpus"
 	"gofetch/internal/diagnose/advise"
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // traceSeed shuffles the traced epochs. Timed runs have other seeds, or a predictor would be tested on the order that it learned.
@@ -190,7 +190,7 @@ func (t *trials) time(ctx context.Context, mode Mode, number int) (run Run, err 
 
 // engineSummary is what the suite reads of a run's summary.
 type engineSummary struct {
-	protocol.Totals
+	stats.Totals
 	Verdict advise.Verdict
 	Notes   []string
 }

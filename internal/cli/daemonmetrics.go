@@ -9,6 +9,7 @@ import (
 	"gofetch/internal/diagnose/metrics"
 	"gofetch/internal/escape"
 	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // recordDaemon prepares a daemon's metrics, for record to start once its board has an address.
@@ -29,7 +30,7 @@ func recordDaemon(settings config.Watching) (record func(board string), stop fun
 		_, path, _ := strings.Cut(address, ":")
 		board, err := protocol.OpenPath(path)
 		if complain(err); err == nil {
-			recorder.Start(board.Status)
+			recorder.Start(func() stats.Status { return stats.Read(board) })
 		}
 	}
 	return record, func() { _, err := recorder.Stop(); complain(err) }, nil

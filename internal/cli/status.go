@@ -11,7 +11,7 @@ import (
 	"gofetch/internal/config"
 	"gofetch/internal/diagnose/report"
 	"gofetch/internal/escape"
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 func statusCommand() *cobra.Command {
@@ -53,9 +53,9 @@ func statusCommand() *cobra.Command {
 }
 
 // runningEngines lists those that use a cache directory, or all if it is empty.
-func runningEngines(cacheDir string) ([]protocol.Status, error) {
-	engines, err := protocol.Running()
-	return slices.DeleteFunc(engines, func(s protocol.Status) bool { return cacheDir != "" && !sameFile(s.CacheDir, cacheDir) }), err
+func runningEngines(cacheDir string) ([]stats.Status, error) {
+	engines, err := stats.Running()
+	return slices.DeleteFunc(engines, func(s stats.Status) bool { return cacheDir != "" && !sameFile(s.CacheDir, cacheDir) }), err
 }
 
 func sameFile(a, b string) bool {

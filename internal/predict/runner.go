@@ -52,7 +52,7 @@ type Runner struct {
 
 // NewRunner returns a Runner, which is on if the board's mode has guessing.
 func NewRunner(board *protocol.Board, options RunnerOptions) *Runner {
-	r := &Runner{options: options, began: board.Status().Started}
+	r := &Runner{options: options, began: board.Started()}
 	if board.Incarnation.Load() > 1 {
 		r.began = time.Now() // an earlier engine's part of this run is history too
 	}

@@ -145,7 +145,7 @@ type PredictorCounters struct{ Right, Wrong atomic.Int64 }
 //abi:skip
 const (
 	BucketsPerDoubling = 3
-	latencyBuckets     = 20*BucketsPerDoubling + 1
+	LatencyBuckets     = 20*BucketsPerDoubling + 1
 )
 
 // MeasureCounters say where the time goes. Times are in nanoseconds.
@@ -164,5 +164,5 @@ type MeasureCounters struct {
 	MilliCores, MaxInflight, MaxBandwidth atomic.Int64
 	LinkRate, SourceRate, FileBytes       atomic.Int64
 	Observing                             atomic.Int64
-	latencies                             [latencyBuckets]atomic.Int64
+	Latencies                             [LatencyBuckets]atomic.Int64
 }

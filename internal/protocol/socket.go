@@ -4,14 +4,13 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
 // SocketName is the abstract address of the session whose board this process holds as the given
-// descriptor. The name is also how Running finds the session, so nothing is left on disk.
+// descriptor. The name is also how EachBoard finds the session, so nothing is left on disk.
 func (b *Board) SocketName(fd uintptr) string {
 	return fmt.Sprintf("@gofetch/%d/%d/%d/%x", os.Geteuid(), os.Getpid(), fd, uint32(b.token.Low))
 }
@@ -36,14 +35,14 @@ func SameUser(conn *net.UnixConn) bool {
 	return same
 }
 
-// Running returns the status of each of this user's engines, oldest first.
-func Running() ([]Status, error) {
+// EachBoard calls visit with the board of each of this user's sessions, which is mapped for that call only.
+func EachBoard(visit func(*Board)) error {
 	// procfs's NetUNIX is of no use here: it fails on the whole table if anyone's socket has a newline in its name.
 	table, err := os.ReadFile("/proc/net/unix")
 	if err != nil {
-		return nil, err
+		return err
 	}
-	all, seen := []Status{}, map[string]bool{}
+	seen := map[string]bool{}
 	for _, name := range strings.Fields(string(table)) {
 		var user, pid, fd int
 		if n, _ := fmt.Sscanf(name, "@gofetch/%d/%d/%d/", &user, &pid, &fd); n != 3 || user != os.Geteuid() {
@@ -56,14 +55,11 @@ func Running() ([]Status, error) {
 		seen[path] = true
 		if b, err := OpenPath(path); err == nil {
 			b.vouchForSelf()
-			if status := b.Status(); status.PID != 0 {
-				all = append(all, status)
-			}
+			visit(b)
 			b.Close()
 		}
 	}
-	slices.SortFunc(all, func(a, b Status) int { return a.Started.Compare(b.Started) })
-	return all, nil
+	return nil
 }
 
 // OpenPath maps the board at a path.

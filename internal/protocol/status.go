@@ -1,107 +1,58 @@
 package protocol
 
 import (
+	"math"
 	"time"
 )
 
-// Totals are what has happened so far. docs/metrics.md explains each key.
-type Totals struct {
-	Opens           int64   `json:"opens" help:"Opens of data files."`
-	Hits            int64   `json:"hits" help:"Opens that found their data local."`
-	Late            int64   `json:"late" help:"Opens that waited for the engine's fetch."`
-	Misses          int64   `json:"misses" help:"Opens that went to the source."`
-	HitRate         float64 `json:"hit_rate" help:"Share of opens that found their data local."`
-	BytesFromCache  int64   `json:"bytes_from_cache" help:"Sizes of the copies that the job opened."`
-	FilesFetched    int64   `json:"files_fetched" help:"Files copied from the source."`
-	BytesFetched    int64   `json:"bytes_fetched" help:"Bytes copied from the source."`
-	FilesReused     int64   `json:"files_reused" help:"Copies that were found and checked instead."`
-	BytesWarmed     int64   `json:"bytes_warmed" help:"Bytes loaded into the page cache."`
-	Planned         int64   `json:"planned" help:"Reads that plans named."`
-	PlannedUnread   int64   `json:"planned_unread" help:"Planned reads that were prepared and never came."`
-	Batches         int64   `json:"batches" help:"Batches that loops received."`
-	WaitSeconds     float64 `json:"wait_seconds" help:"Time that loops waited for batches."`
-	OpenWaitSeconds float64 `json:"open_wait_seconds" help:"Time that opens waited for the engine."`
-	Errors          int64   `json:"errors" help:"Fetches that failed."`
-	EventsDropped   int64   `json:"events_dropped" help:"Events lost to a full ring."`
-	EngineRestarts  int64   `json:"engine_restarts" help:"Engines that were replaced."`
+// Command is the job's command line.
+func (b *Board) Command() string { return text(b.command[:]) }
 
-	Sums
-	Levels
-	Rates
-	Latencies Histogram `json:"-"`
+// CacheDir is the cache directory, if there is one.
+func (b *Board) CacheDir() string { return text(b.cacheDir[:]) }
 
-	Decoded DecodedTotals `json:"decoded"`
-	Shared  SharedTotals  `json:"shared"`
-	Guesses GuessTotals   `json:"guesses"`
-}
+// Started is when the board was made.
+func (b *Board) Started() time.Time { return time.Unix(0, b.started) }
 
-// Status describes an engine at one moment.
-type Status struct {
-	PID         int       `json:"pid"`
-	JobPID      int       `json:"job_pid"`
-	Command     string    `json:"command"`
-	State       string    `json:"state"`
-	Started     time.Time `json:"started"`
-	CacheDir    string    `json:"cache_dir"`
-	CacheBytes  int64     `json:"cache_bytes" help:"Size of the cache directory."`
-	CacheBudget int64     `json:"cache_budget" help:"The most that the cache directory may hold."`
-	InFlight    int64     `json:"in_flight" help:"Fetches that are running."`
-	Depth       int64     `json:"depth" help:"The most fetches that the engine would run now."`
-	Distance    int64     `json:"distance" help:"The most files that the engine would be ahead now."`
-	Totals
-	Notes []string `json:"notes"`
-	// Attached counts the processes that have mapped the board, and AttachedPythons the Pythons among them.
-	Attached, AttachedPythons uint32 `json:"-"`
-}
+// Responsive reports whether an engine has given a sign of life lately.
+func (b *Board) Responsive() bool { return Now()-b.Heartbeat.Load() <= heartbeatLimit }
 
-// Status reads the board.
-func (b *Board) Status() Status {
-	c := &b.Counters
-	s := Status{
-		PID: int(b.EnginePID.Load()), JobPID: int(b.JobPID.Load()), Command: text(b.command[:]), State: "working",
-		Started: time.Unix(0, b.started), CacheDir: text(b.cacheDir[:]),
-		CacheBytes: c.CacheBytes.Load(), CacheBudget: c.CacheBudget.Load(),
-		InFlight: c.InFlight.Load(), Depth: c.Depth.Load(), Distance: c.Distance.Load(),
-		Notes: []string{}, Attached: b.Attached.Load(), AttachedPythons: b.AttachedPythons.Load(),
-	}
-	s.Totals = Totals{
-		Hits: c.Hits.Load() + c.LocalHits.Load(), Late: c.Late.Load(), Misses: c.Misses.Load() + c.LocalMisses.Load(),
-		BytesFromCache: c.CopyBytes.Load(), FilesFetched: c.FetchedFiles.Load(), BytesFetched: c.FetchedBytes.Load(),
-		FilesReused: c.ReusedFiles.Load(), BytesWarmed: c.WarmedBytes.Load(),
-		Planned: c.Planned.Load(), PlannedUnread: c.Unread.Load(), Batches: c.Batches.Load(),
-		WaitSeconds: seconds(&c.LoopWait), OpenWaitSeconds: seconds(&c.OpenWait),
-		Errors: c.Errors.Load(), EventsDropped: c.Dropped.Load(), EngineRestarts: int64(b.Incarnation.Load()) - 1,
-		Decoded: b.Decoded.totals(), Shared: b.Shared.Totals(), Guesses: b.Guesses.totals(),
-	}
-	b.measure(&s.Totals)
-	s.Totals = s.Since(Totals{})
-	switch {
-	case Now()-b.Heartbeat.Load() > heartbeatLimit:
-		s.State = "unresponsive"
-	case b.Resting.Load() != 0:
-		s.State = "resting"
-	}
+// Notes are the sentences that Note has kept, oldest first. The slice is never nil.
+func (b *Board) Notes() []string {
+	notes := []string{}
 	for i := range min(int(b.notesUsed.Load()), len(b.notes)) {
-		s.Notes = append(s.Notes, text(b.notes[i][:]))
+		notes = append(notes, text(b.notes[i][:]))
 	}
-	return s
+	return notes
 }
 
-// Since returns what has been added since an earlier reading.
-func (t Totals) Since(old Totals) Totals {
-	d := Totals{
-		Hits: t.Hits - old.Hits, Late: t.Late - old.Late, Misses: t.Misses - old.Misses,
-		BytesFromCache: t.BytesFromCache - old.BytesFromCache,
-		FilesFetched:   t.FilesFetched - old.FilesFetched, BytesFetched: t.BytesFetched - old.BytesFetched,
-		FilesReused: t.FilesReused - old.FilesReused, BytesWarmed: t.BytesWarmed - old.BytesWarmed,
-		Planned: t.Planned - old.Planned, PlannedUnread: t.PlannedUnread - old.PlannedUnread, Batches: t.Batches - old.Batches,
-		WaitSeconds: t.WaitSeconds - old.WaitSeconds, OpenWaitSeconds: t.OpenWaitSeconds - old.OpenWaitSeconds,
-		Errors: t.Errors - old.Errors, EventsDropped: t.EventsDropped - old.EventsDropped,
-		EngineRestarts: t.EngineRestarts - old.EngineRestarts,
-		Sums:           subtract(t.Sums, old.Sums), Levels: t.Levels, Latencies: t.Latencies.since(old.Latencies),
-		Decoded: t.Decoded.since(old.Decoded), Shared: t.Shared.since(old.Shared), Guesses: t.Guesses.since(old.Guesses),
+// SharedState is how the shared store stands.
+type SharedState int64
+
+// The states.
+const (
+	SharedOff SharedState = iota
+	SharedUp
+	SharedFull // or otherwise refusing writes
+	SharedDown
+)
+
+const firstBound = 1.0 / (1 << 14) // seconds
+
+// Bound is the longest time that a bucket of Latencies holds, in seconds.
+func Bound(bucket int) float64 { return firstBound * math.Exp2(float64(bucket)/BucketsPerDoubling) }
+
+func bucketOf(seconds float64) int {
+	bucket := math.Ceil(BucketsPerDoubling * math.Log2(max(seconds, firstBound)/firstBound))
+	return min(int(bucket), LatencyBuckets-1)
+}
+
+// Fetched counts a fetch that read so many bytes from the source. Only one goroutine may call it at a time.
+func (c *MeasureCounters) Fetched(took time.Duration, bytes int64) {
+	c.Latencies[bucketOf(took.Seconds())].Add(1)
+	c.FetchTime.Add(int64(took))
+	c.FetchBytes.Add(bytes)
+	if floor := c.FetchFloor.Load(); floor == 0 || int64(took) < floor {
+		c.FetchFloor.Store(int64(took))
 	}
-	d.Opens = d.Hits + d.Late + d.Misses
-	d.HitRate, d.Rates = Ratio(d.Hits, d.Opens), d.rates()
-	return d
 }

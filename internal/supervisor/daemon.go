@@ -160,7 +160,7 @@ func CheckDaemon(socket string) error {
 
 func joinDaemon(socket string) (*protocol.Board, error) {
 	board, err := protocol.OpenPath(boardPath(socket))
-	if errors.Is(err, fs.ErrNotExist) || err == nil && board.Status().State == "unresponsive" {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !board.Responsive() {
 		return nil, fmt.Errorf("no daemon is running at %s", socket)
 	}
 	if err != nil {

@@ -18,13 +18,14 @@ import (
 
 	"gofetch/internal/config"
 	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // Result is how a job ended, and what GoFetch did for it.
 type Result struct {
 	Ending  unix.WaitStatus
 	Elapsed time.Duration
-	Status  protocol.Status
+	Status  stats.Status
 }
 
 // StartError means that the command could not be run. Status is what a shell would exit with.
@@ -38,7 +39,7 @@ func (e *StartError) Error() string { return e.cause.Error() }
 // Run runs a command with an engine beside it, or with the daemon at the given socket. Whatever
 // keeps GoFetch from helping becomes a note, and the command is run all the same.
 // Once the job has started, started is given a way to read its status, which is safe for concurrent use.
-func Run(command []string, settings config.Settings, daemon string, started func(read func() protocol.Status)) (Result, error) {
+func Run(command []string, settings config.Settings, daemon string, started func(read func() stats.Status)) (Result, error) {
 	runtime.LockOSThread() // the children's parent-death signal is tied to this thread
 	program, err := findProgram(command[0])
 	if err != nil {
@@ -89,7 +90,7 @@ type supervision struct {
 	job     int
 	session *session // nil with a daemon, or with no engine at all
 	board   *protocol.Board
-	before  protocol.Status // a daemon's, when the job joined
+	before  stats.Status // a daemon's, when the job joined
 	failure string
 }
 
@@ -103,7 +104,7 @@ func (w *supervision) attach(settings config.Settings, daemon string) ([]string,
 		if w.board, err = joinDaemon(daemon); err != nil {
 			return nil, err
 		}
-		w.before = w.board.Status()
+		w.before = stats.Read(w.board)
 		return hooks.environment(environment, w.board.Address(boardPath(daemon)))
 	}
 	if w.session, err = newSession(settings, nil); err != nil {
@@ -124,10 +125,10 @@ func (w *supervision) stop() {
 	}
 }
 
-func (w *supervision) status() protocol.Status {
-	status := protocol.Status{Notes: []string{}}
+func (w *supervision) status() stats.Status {
+	status := stats.Status{Notes: []string{}}
 	if w.board != nil {
-		status = w.board.Status()
+		status = stats.Read(w.board)
 		status.Attached -= w.before.Attached
 		status.AttachedPythons -= w.before.AttachedPythons
 		// A daemon's earlier notes matter only if they may be why this job was not served.

@@ -48,7 +48,7 @@ func NewRecorder(board *protocol.Board, options RecorderOptions) *Recorder {
 	}
 	if options.Path != "" {
 		r.writer = NewWriter(Options{
-			Path: options.Path, Command: board.Status().Command, Size: options.Size, Keep: options.Keep,
+			Path: options.Path, Command: board.Command(), Size: options.Size, Keep: options.Keep,
 			Done: func(written, discarded int) {
 				board.Guesses.Traced.Add(int64(written))
 				board.Guesses.TracesDiscarded.Add(int64(discarded))

@@ -26,6 +26,7 @@ import (
 	"gofetch/internal/source/s3"
 	"gofetch/internal/source/shared"
 	"gofetch/internal/stage"
+	"gofetch/internal/stats"
 )
 
 // Tier is where data is to end up.
@@ -89,7 +90,7 @@ type Result struct {
 	Present Amount `json:"present"`
 	Pinned  Amount `json:"pinned"`
 	// Shared is the traffic with the shared store, whose bytes count as Fetched too.
-	Shared protocol.SharedTotals `json:"shared"`
+	Shared stats.SharedTotals `json:"shared"`
 	// Skipped counts databases, special files, and further names of one file.
 	Skipped int64 `json:"skipped"`
 	Failed  int64 `json:"failed"`
@@ -189,7 +190,7 @@ func Run(ctx context.Context, settings config.Settings, request Request) (Result
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	result := w.result
-	result.Shared = traffic.Totals()
+	result.Shared = stats.ReadShared(&traffic)
 	result.CacheDir, result.Failures, result.Notes = dir, append([]string{}, result.Failures...), append([]string{}, result.Notes...)
 	slices.Sort(result.Failures)
 	return result, err

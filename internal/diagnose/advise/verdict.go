@@ -6,7 +6,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // Bound is what limits a job.
@@ -49,9 +49,9 @@ const (
 	waitTolerated = 0.15
 )
 
-// spent divides a run's time among the stages. Seconds are summed over loops or workers, as in protocol.Sums.
+// spent divides a run's time among the stages. Seconds are summed over loops or workers, as in stats.Sums.
 type spent struct {
-	*protocol.Status
+	*stats.Status
 	loop    float64
 	waited  float64 // share of the loop, leaving out the wait for each epoch's first batch
 	ranks   float64 // loops that ran at once
@@ -60,14 +60,14 @@ type spent struct {
 	storage, decoding float64
 }
 
-func account(s *protocol.Status) spent {
+func account(s *stats.Status) spent {
 	a := spent{Status: s, loop: s.WaitSeconds + s.StepSeconds}
-	a.waited = protocol.Ratio(max(s.WaitSeconds-s.FirstWaitSeconds, 0), a.loop-s.FirstWaitSeconds)
+	a.waited = stats.Ratio(max(s.WaitSeconds-s.FirstWaitSeconds, 0), a.loop-s.FirstWaitSeconds)
 	if s.FirstWaitSeconds > a.loop/2 { // epochs of a few batches are little else
 		a.waited = s.WaitShare
 	}
-	a.ranks = max(math.Round(protocol.Ratio(a.loop, s.LoopSeconds)), 1)
-	if a.workers = protocol.Ratio(s.WorkerSeconds, a.loop); a.workers < 0.5 {
+	a.ranks = max(math.Round(stats.Ratio(a.loop, s.LoopSeconds)), 1)
+	if a.workers = stats.Ratio(s.WorkerSeconds, a.loop); a.workers < 0.5 {
 		a.workers = 0
 	}
 	// A worker that neither runs nor wants to may be waiting for storage, or for whatever else the dataset
@@ -82,7 +82,7 @@ func account(s *protocol.Status) spent {
 }
 
 // Judge gives the verdict on a run, or on a window of one.
-func Judge(s protocol.Status) Verdict {
+func Judge(s stats.Status) Verdict {
 	a, v := account(&s), Verdict{Advice: []string{}}
 	if s.Batches < leastJudged || s.StepSeconds <= 0 {
 		return v
@@ -123,30 +123,30 @@ func (a spent) meanFile() float64 {
 	if a.Observing != 0 {
 		return float64(a.FileBytes)
 	}
-	return protocol.Ratio(a.FetchBytes, a.Fetches)
+	return stats.Ratio(a.FetchBytes, a.Fetches)
 }
 
 // readRate is the bytes a second that came from the source.
 func (a spent) readRate() float64 {
 	if a.Observing != 0 {
-		return protocol.Ratio(a.meanFile()*float64(min(a.Misses, a.DistinctFiles)), a.LoopSeconds)
+		return stats.Ratio(a.meanFile()*float64(min(a.Misses, a.DistinctFiles)), a.LoopSeconds)
 	}
 	if a.Fetches == 0 { // files that stay open are warmed without fetches
-		return protocol.Ratio(float64(a.BytesWarmed), a.LoopSeconds)
+		return stats.Ratio(float64(a.BytesWarmed), a.LoopSeconds)
 	}
-	return protocol.Ratio(float64(a.FetchBytes), a.LoopSeconds)
+	return stats.Ratio(float64(a.FetchBytes), a.LoopSeconds)
 }
 
-func (a spent) meanFetch() float64 { return protocol.Ratio(a.FetchSeconds, float64(a.Fetches)) }
+func (a spent) meanFetch() float64 { return stats.Ratio(a.FetchSeconds, float64(a.Fetches)) }
 
-func (a spent) inFlight() float64 { return protocol.Ratio(a.FetchSeconds, a.LoopSeconds) }
+func (a spent) inFlight() float64 { return stats.Ratio(a.FetchSeconds, a.LoopSeconds) }
 
 // linkIsFull tells bandwidth from latency: would more requests at once only queue?
 func (a spent) linkIsFull() bool {
 	const smallFile, largeFile = 8 << 10, 512 << 10
 	switch {
 	case a.Observing != 0:
-		return a.SourceRate > 0 && float64(a.SourceRate) < 2*a.meanFile()*protocol.Ratio(float64(a.Misses), a.LoopSeconds)
+		return a.SourceRate > 0 && float64(a.SourceRate) < 2*a.meanFile()*stats.Ratio(float64(a.Misses), a.LoopSeconds)
 	case a.capped():
 		return true
 	case a.Fetches == 0:
@@ -166,14 +166,14 @@ func (a spent) capped() bool {
 
 func (a spent) evidence(v Verdict) string {
 	text := fmt.Sprintf("the loop waited for data %s of its time", share(a.WaitShare))
-	making := "workers spent " + share(protocol.Ratio(a.storage, a.SampleSeconds)) + " of theirs waiting for storage"
+	making := "workers spent " + share(stats.Ratio(a.storage, a.SampleSeconds)) + " of theirs waiting for storage"
 	if a.workers == 0 {
-		making = share(protocol.Ratio(a.storage, a.SampleSeconds)) + " of that for storage"
+		making = share(stats.Ratio(a.storage, a.SampleSeconds)) + " of that for storage"
 	}
 	switch v.Bound {
 	case ByLatency:
 		if a.Fetches == 0 {
-			return fmt.Sprintf("%s, and %s, %s for each sample", text, making, Span(protocol.Ratio(a.storage, float64(a.Samples))))
+			return fmt.Sprintf("%s, and %s, %s for each sample", text, making, Span(stats.Ratio(a.storage, float64(a.Samples))))
 		}
 		return fmt.Sprintf("%s, and %s; a fetch took %s, with %.0f in flight", text, making, Span(a.meanFetch()), max(a.inFlight(), 1))
 	case ByBandwidth:
@@ -185,7 +185,7 @@ func (a spent) evidence(v Verdict) string {
 		}
 		return text
 	case ByDecoding:
-		each := func(seconds float64) string { return Span(protocol.Ratio(seconds, float64(a.Samples))) }
+		each := func(seconds float64) string { return Span(stats.Ratio(seconds, float64(a.Samples))) }
 		return fmt.Sprintf("%s; a sample took %s, with %s on a core, %s waiting for one and %s waiting for storage",
 			text, each(a.SampleSeconds), each(a.SampleCPUSeconds), each(a.SampleQueuedSeconds), each(a.storage))
 	case ByTransfer:

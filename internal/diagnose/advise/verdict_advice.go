@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // advice is ordered by what would help most.
@@ -21,11 +21,11 @@ func (a spent) advice(v Verdict) (lines []string) {
 	default:
 		lines = a.onCompute()
 	}
-	if factor := math.Round(protocol.Ratio(a.PrefetchFactors, a.Batches)); (v.Bound == ByDecoding || v.Bound == ByLatency && !a.foretold()) && a.waited >= waitTolerated && a.WorkerIdleShare > 0.3 && factor > 0 {
+	if factor := math.Round(stats.Ratio(a.PrefetchFactors, a.Batches)); (v.Bound == ByDecoding || v.Bound == ByLatency && !a.foretold()) && a.waited >= waitTolerated && a.WorkerIdleShare > 0.3 && factor > 0 {
 		lines = append(lines, fmt.Sprintf("workers were idle %s of the time while the loop waited, so batches take uneven times: raise prefetch_factor from %.0f to %.0f",
 			share(a.WorkerIdleShare), factor, 4*factor))
 	}
-	if starts := protocol.Ratio(a.StartSeconds+a.FirstWaitSeconds, a.StartSeconds+a.loop); float64(a.Epochs) > 2*a.ranks && starts > 0.1 && a.workers > 0 && 2*a.PersistentBatches < a.Batches {
+	if starts := stats.Ratio(a.StartSeconds+a.FirstWaitSeconds, a.StartSeconds+a.loop); float64(a.Epochs) > 2*a.ranks && starts > 0.1 && a.workers > 0 && 2*a.PersistentBatches < a.Batches {
 		lines = append(lines, fmt.Sprintf("starting epochs took %s of the loop: set persistent_workers=True, which changes the workers' random numbers",
 			share(starts)))
 	}
@@ -78,7 +78,7 @@ func (a spent) onLatency(v Verdict) (lines []string) {
 		return []string{fmt.Sprintf("raise --max-inflight from %d to %d, if the server can bear it", a.MaxInflight, min(max(4*a.MaxInflight, 256), 4096))}
 	case a.Observing == 0 && a.inFlight() >= 8 && a.meanFetch() >= 2.5*a.FetchFloorSeconds:
 		return []string{fmt.Sprintf("the source gives about %.0f files a second, and further requests only queue: fill the cache beforehand with `gofetch warm`, or pack the samples into shards",
-			protocol.Ratio(float64(a.Fetches), a.LoopSeconds))}
+			stats.Ratio(float64(a.Fetches), a.LoopSeconds))}
 	case !a.foretold():
 		lines = []string{"most reads were not foretold: name them with gofetch.announce(), or record runs with --traces so that their order is learned"}
 	}

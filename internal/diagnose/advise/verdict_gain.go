@@ -1,6 +1,8 @@
 package advise
 
-import "gofetch/internal/protocol"
+import (
+	"gofetch/internal/stats"
+)
 
 // Processor seconds that GoFetch adds, fitted on the machine of docs/benchmarks.md: for each file and
 // byte that is copied, with the mount's own part, and for each epoch's scout.
@@ -8,12 +10,12 @@ const engineFileCost, engineByteCost, scoutCost = 600e-6, 1.5e-9, 0.1
 
 func (a spent) gain(bound Bound) float64 {
 	if a.Observing != 0 {
-		return max(protocol.Ratio(a.loop+a.StartSeconds, a.loopWithGoFetch()+a.StartSeconds), 1)
+		return max(stats.Ratio(a.loop+a.StartSeconds, a.loopWithGoFetch()+a.StartSeconds), 1)
 	}
 	if a.Fetches == 0 || bound == ByBandwidth {
 		return 0 // fetches that queued say nothing of what a lone read would have cost
 	}
-	return max(protocol.Ratio(a.loopWithout()+a.StartSeconds, a.loop+a.StartSeconds), 1)
+	return max(stats.Ratio(a.loopWithout()+a.StartSeconds, a.loop+a.StartSeconds), 1)
 }
 
 // loopWithout has the job read each fetched file itself, as quickly as the engine's quickest fetch. It errs low.
@@ -38,13 +40,13 @@ func (a spent) loopWithGoFetch() float64 {
 		pipeline = max(a.StepSeconds+a.HandoverSeconds, making/a.workers)
 	}
 	busy := a.SampleCPUSeconds + a.LoopCPUSeconds + files*engineFileCost + bytes*engineByteCost + float64(a.Epochs)*scoutCost
-	pipeline = max(pipeline, protocol.Ratio(busy, a.Cores)*a.ranks)
+	pipeline = max(pipeline, stats.Ratio(busy, a.Cores)*a.ranks)
 
 	// Each file still comes from the source once, while the job makes that share of its reads.
-	source := protocol.Ratio(bytes, float64(a.SourceRate))
-	source = max(source, protocol.Ratio(bytes, float64(a.MaxBandwidth)))
-	source = max(source, protocol.Ratio(files*protocol.Ratio(a.storage, float64(a.Misses)), float64(a.MaxInflight)))
-	first := protocol.Ratio(files, float64(a.Opens))
+	source := stats.Ratio(bytes, float64(a.SourceRate))
+	source = max(source, stats.Ratio(bytes, float64(a.MaxBandwidth)))
+	source = max(source, stats.Ratio(files*stats.Ratio(a.storage, float64(a.Misses)), float64(a.MaxInflight)))
+	first := stats.Ratio(files, float64(a.Opens))
 	// An epoch's first batch comes before its plan, so half of the wait for it is taken to stay.
 	return max(first*pipeline, source*a.ranks) + (1-first)*pipeline + a.FirstWaitSeconds/2
 }

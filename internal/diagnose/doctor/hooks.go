@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // Hooks says how far GoFetch gets into a job that one interpreter runs.
@@ -91,7 +91,7 @@ func runTrial(ctx context.Context, python string) (h Hooks, err error) {
 		return h, fmt.Errorf("a trial job in %s failed: %s", python, cmp.Or(lastLine(complaints.String()), err.Error()))
 	}
 	var seen struct {
-		protocol.Totals
+		stats.Totals
 		Reason string
 	}
 	text, err := os.ReadFile(summaryPath)

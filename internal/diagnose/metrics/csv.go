@@ -19,7 +19,7 @@ import (
 	"gofetch/internal/atomicfile"
 	"gofetch/internal/diagnose/advise"
 	"gofetch/internal/escape"
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 const (
@@ -101,7 +101,7 @@ var ErrNotMetrics = errors.New("it has no header line with the columns window_se
 
 // Recording is a run as its CSV file tells it.
 type Recording struct {
-	Status   protocol.Status
+	Status   stats.Status
 	Seconds  float64
 	Timeline []Point
 }

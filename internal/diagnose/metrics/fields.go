@@ -1,12 +1,12 @@
 // Package metrics reads a running engine's measures at intervals, and publishes them: to Prometheus,
-// as CSV, and as the timeline of a summary. The names and help texts are the tags of protocol.Status.
+// as CSV, and as the timeline of a summary. The names and help texts are the tags of stats.Status.
 package metrics
 
 import (
 	"reflect"
 	"strings"
 
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 type kind int
@@ -25,18 +25,18 @@ type field struct {
 	index      []int
 }
 
-func (f field) of(s *protocol.Status) reflect.Value {
+func (f field) of(s *stats.Status) reflect.Value {
 	return reflect.ValueOf(s).Elem().FieldByIndex(f.index)
 }
 
-func (f field) get(s *protocol.Status) float64 {
+func (f field) get(s *stats.Status) float64 {
 	if value := f.of(s); value.CanInt() {
 		return float64(value.Int())
 	}
 	return f.of(s).Float()
 }
 
-func (f field) set(s *protocol.Status, number float64) {
+func (f field) set(s *stats.Status, number float64) {
 	if value := f.of(s); value.CanInt() {
 		value.SetInt(int64(number))
 	} else {
@@ -44,7 +44,7 @@ func (f field) set(s *protocol.Status, number float64) {
 	}
 }
 
-func fields() []field { return fieldsOf(reflect.TypeFor[protocol.Status](), field{kind: level}) }
+func fields() []field { return fieldsOf(reflect.TypeFor[stats.Status](), field{kind: level}) }
 
 func fieldsOf(holder reflect.Type, outer field) (all []field) {
 	kinds := map[string]kind{"Totals": sum, "Levels": level, "Rates": rate, "HitRate": rate, "Accuracy": rate}

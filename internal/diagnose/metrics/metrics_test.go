@@ -12,12 +12,12 @@ import (
 
 	"pgregory.net/rapid"
 
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 func reading(second int, hits int64) Reading {
 	r := Reading{At: time.Unix(int64(second), 0)}
-	r.Command, r.Totals = `=a,"b";c`, protocol.Totals{Hits: hits, Late: hits / 4, WaitSeconds: float64(second) / 4}.Since(protocol.Totals{})
+	r.Command, r.Totals = `=a,"b";c`, stats.Totals{Hits: hits, Late: hits / 4, WaitSeconds: float64(second) / 4}.Since(stats.Totals{})
 	return r
 }
 

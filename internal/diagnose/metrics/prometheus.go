@@ -10,6 +10,7 @@ import (
 
 	"gofetch/internal/diagnose/advise"
 	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // serve answers until the listener is closed. It shows numbers only: other users can reach a port, and
@@ -54,7 +55,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			send(f.name, f.help, prometheus.UntypedValue, f.get(&total), nil)
 		}
 	}
-	for over, status := range map[string]protocol.Status{"window": window, "run": total} {
+	for over, status := range map[string]stats.Status{"window": window, "run": total} {
 		verdict := advise.Judge(status).Bound
 		for _, bound := range advise.Bounds() {
 			is := 0.0

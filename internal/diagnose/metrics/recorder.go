@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"gofetch/internal/config"
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // closePatience is how long a CSV file on a hung mount may delay the end of a run.
@@ -18,7 +18,7 @@ const closePatience = time.Second
 type Recorder struct {
 	settings config.Watching
 	listener net.Listener
-	read     func() protocol.Status
+	read     func() stats.Status
 	rows     chan [2]Reading // a window's two ends
 	stop     chan struct{}
 	written  chan error
@@ -50,10 +50,10 @@ func (r *Recorder) URL() string {
 }
 
 // Start begins to read.
-func (r *Recorder) Start(read func() protocol.Status) {
+func (r *Recorder) Start(read func() stats.Status) {
 	r.read, r.stop = read, make(chan struct{})
 	r.last = Reading{time.Now(), read()}
-	r.last.Totals = protocol.Totals{} // whatever has happened already belongs to the first window
+	r.last.Totals = stats.Totals{} // whatever has happened already belongs to the first window
 	r.timeline.add(r.last)
 	if r.settings.CSV != "" {
 		r.rows, r.written = make(chan [2]Reading, 256), make(chan error, 1)

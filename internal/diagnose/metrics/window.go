@@ -5,19 +5,19 @@ import (
 	"time"
 
 	"gofetch/internal/diagnose/advise"
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // Reading is an engine's status at a moment.
 type Reading struct {
 	At time.Time
-	protocol.Status
+	stats.Status
 }
 
 // Window is what happened between two readings. Its levels are those of the later one.
 type Window struct {
 	Length float64 // seconds
-	protocol.Status
+	stats.Status
 }
 
 // Since gives the window that began with an earlier reading.
@@ -46,7 +46,7 @@ type Point struct {
 // Point places the window in a run that is so many seconds old at its end.
 func (w Window) Point(seconds float64) Point {
 	short := func(x float64) float64 { return math.Round(1000*x) / 1000 }
-	perSecond := func(n float64) float64 { return short(protocol.Ratio(n, w.Length)) }
+	perSecond := func(n float64) float64 { return short(stats.Ratio(n, w.Length)) }
 	share := func(x float64, known bool) *float64 {
 		if !known {
 			return nil

@@ -6,13 +6,13 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 func (s Summary) guessLines() []string {
 	var parts []string
 	names := []string{"Markov", "the GRU"}
-	for i, p := range []protocol.PredictorTotals{s.Guesses.Markov, s.Guesses.GRU} {
+	for i, p := range []stats.PredictorTotals{s.Guesses.Markov, s.Guesses.GRU} {
 		if p.Right+p.Wrong > 0 {
 			parts = append(parts, fmt.Sprintf("%s guessed %s files, %s rightly", names[i], humanize.Comma(p.Right+p.Wrong), Percent(p.Accuracy)))
 		}

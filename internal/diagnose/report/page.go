@@ -16,7 +16,7 @@ import (
 	"gofetch/internal/diagnose/advise"
 	"gofetch/internal/diagnose/metrics"
 	"gofetch/internal/escape"
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 //go:embed page.html
@@ -189,7 +189,7 @@ func (s Simulation) section() section {
 		if !slices.ContainsFunc(curves, func(c series) bool { return c.name == name }) {
 			curves = append(curves, series{name: name})
 		}
-		curve, ratio := &curves[slices.IndexFunc(curves, func(c series) bool { return c.name == name })], protocol.Ratio(row.Misses, row.Requests)
+		curve, ratio := &curves[slices.IndexFunc(curves, func(c series) bool { return c.name == name })], stats.Ratio(row.Misses, row.Requests)
 		at, _ := slices.BinarySearch(curve.x, float64(row.Capacity))
 		curve.x, curve.y = slices.Insert(curve.x, at, float64(row.Capacity)), slices.Insert(curve.y, at, ratio)
 		out.Table = append(out.Table, []string{name, humanize.Comma(row.Capacity), humanize.Comma(row.Requests), humanize.Comma(row.Misses), percent(ratio)})

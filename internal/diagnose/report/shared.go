@@ -5,13 +5,13 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 func (s Summary) sharedLines() []string { return SharedLines(s.Shared) }
 
 // SharedLines says what the shared store did, if anything.
-func SharedLines(t protocol.SharedTotals) []string {
+func SharedLines(t stats.SharedTotals) []string {
 	if t.Hits+t.Misses+t.BytesWritten == 0 {
 		return nil
 	}

@@ -13,7 +13,7 @@ import (
 	"gofetch/internal/diagnose/advise"
 	"gofetch/internal/diagnose/metrics"
 	"gofetch/internal/escape"
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 // Summary describes a finished run. Its JSON is what `--summary` writes.
@@ -23,7 +23,7 @@ type Summary struct {
 	Seconds    float64 `json:"seconds"`
 	CacheDir   string  `json:"cache_dir"`
 	Command    string  `json:"command"`
-	protocol.Totals
+	stats.Totals
 	// Reason says why nothing was prefetched, and is empty if something was.
 	Reason string   `json:"reason"`
 	Notes  []string `json:"notes"`
@@ -35,7 +35,7 @@ type Summary struct {
 const containerHint = "a container needs LD_PRELOAD, PYTHONPATH, GOFETCH_BOARD, GoFetch's folder and this machine's network"
 
 // Summarize makes the summary of a run.
-func Summarize(status protocol.Status, exitStatus int, seconds float64) Summary {
+func Summarize(status stats.Status, exitStatus int, seconds float64) Summary {
 	s := Summary{Version: 1, ExitStatus: exitStatus, Seconds: seconds, CacheDir: status.CacheDir, Totals: status.Totals, Notes: status.Notes}
 	s.Command, s.Verdict = status.Command, advise.Judge(status)
 	switch {

@@ -11,7 +11,7 @@ import (
 	"gofetch/internal/diagnose/advise"
 	"gofetch/internal/diagnose/metrics"
 	"gofetch/internal/escape"
-	"gofetch/internal/protocol"
+	"gofetch/internal/stats"
 )
 
 const (
@@ -27,10 +27,10 @@ type Top struct {
 
 // Live is one engine now: its status, with what happened lately.
 type Live struct {
-	protocol.Status
-	Window        protocol.Totals `json:"window"`
-	WindowSeconds float64         `json:"window_seconds"`
-	Verdict       advise.Verdict  `json:"verdict"`
+	stats.Status
+	Window        stats.Totals   `json:"window"`
+	WindowSeconds float64        `json:"window_seconds"`
+	Verdict       advise.Verdict `json:"verdict"`
 
 	at     time.Time
 	recent metrics.Window
@@ -38,7 +38,7 @@ type Live struct {
 }
 
 // Look takes in the engines that run now.
-func (t *Top) Look(at time.Time, engines []protocol.Status) []Live {
+func (t *Top) Look(at time.Time, engines []stats.Status) []Live {
 	old, all := t.jobs, []Live{}
 	t.jobs = nil
 	for _, status := range engines {
@@ -63,7 +63,7 @@ func live(readings []metrics.Reading) Live {
 			from = r
 		}
 		w := readings[i+1].Since(r)
-		l.speeds = append(l.speeds, protocol.Ratio(float64(max(w.Samples, w.Opens)), w.Length))
+		l.speeds = append(l.speeds, stats.Ratio(float64(max(w.Samples, w.Opens)), w.Length))
 	}
 	l.recent = now.Since(from)
 	l.Window, l.WindowSeconds = l.recent.Totals, l.recent.Length
@@ -79,7 +79,7 @@ func (l Live) Lines() []string {
 	if l.Observing != 0 && state == "working" {
 		state = "observing"
 	}
-	perSecond := func(n int64) int64 { return int64(protocol.Ratio(float64(n), w.Length)) }
+	perSecond := func(n int64) int64 { return int64(stats.Ratio(float64(n), w.Length)) }
 	speed := humanize.Comma(perSecond(w.Samples)) + " samples/s"
 	if l.Samples == 0 {
 		speed = humanize.Comma(perSecond(w.Opens)) + " opens/s"
@@ -96,7 +96,7 @@ func (l Live) Lines() []string {
 		lines = append(lines, fmt.Sprintf("  fetches  p50 %s, p90 %s, p99 %s", advise.Span(w.FetchP50), advise.Span(w.FetchP90), advise.Span(w.FetchP99)))
 	}
 	if l.CacheBudget > 0 {
-		lines = append(lines, fmt.Sprintf("  cache    %s  %s of %s", meter(protocol.Ratio(l.CacheBytes, l.CacheBudget), true), Bytes(l.CacheBytes), Bytes(l.CacheBudget)))
+		lines = append(lines, fmt.Sprintf("  cache    %s  %s of %s", meter(stats.Ratio(l.CacheBytes, l.CacheBudget), true), Bytes(l.CacheBytes), Bytes(l.CacheBudget)))
 	}
 	if l.GPUReadings > 0 {
 		lines = append(lines, fmt.Sprintf("  GPU      %s  %s in use", meter(w.GPUUse, w.GPUReadings > 0), Bytes(l.GPUMemoryBytes)))
@@ -128,7 +128,7 @@ func meter(share float64, known bool) string {
 func sparkline(values []float64) string {
 	levels, line := []rune("▁▂▃▄▅▆▇█"), []rune{}
 	for _, value := range values {
-		line = append(line, levels[int(protocol.Ratio(max(value, 0), slices.Max(values))*float64(len(levels)-1)+0.5)])
+		line = append(line, levels[int(stats.Ratio(max(value, 0), slices.Max(values))*float64(len(levels)-1)+0.5)])
 	}
 	return string(line)
 }

@@ -25,6 +25,7 @@ import (
 	"gofetch/internal/protocol"
 	"gofetch/internal/source"
 	"gofetch/internal/source/sourcetest"
+	"gofetch/internal/stats"
 )
 
 // serve starts a program on a free loopback port, and waits for the line that says that it is ready.
@@ -196,7 +197,7 @@ func TestWhateverLiesAtAKeyIsReplacedByTheEntry(t *testing.T) {
 			second, _ := node(t, settings)
 			must(t, file.fetch(t, second))
 			if file.read.Load() != 100 || second.counters.Hits.Load() != 1 || first.counters.Corrupt.Load()+first.counters.Waits.Load() != 1 {
-				t.Errorf("%s: %d bytes read; %+v", name, file.read.Load(), first.counters.Totals())
+				t.Errorf("%s: %d bytes read; %+v", name, file.read.Load(), stats.ReadShared(first.counters))
 			}
 		}
 	})

@@ -1,21 +1,13 @@
-package protocol
+package stats
 
 import (
 	"math"
 	"reflect"
 	"sync/atomic"
 	"time"
-)
 
-// Fetched counts a fetch that read so many bytes from the source. Only one goroutine may call it at a time.
-func (c *MeasureCounters) Fetched(took time.Duration, bytes int64) {
-	c.latencies[bucketOf(took.Seconds())].Add(1)
-	c.FetchTime.Add(int64(took))
-	c.FetchBytes.Add(bytes)
-	if floor := c.FetchFloor.Load(); floor == 0 || int64(took) < floor {
-		c.FetchFloor.Store(int64(took))
-	}
-}
+	"gofetch/internal/protocol"
+)
 
 // Sums only grow, so that two readings give a window. Times are summed over all loops or all workers.
 type Sums struct {
@@ -80,11 +72,9 @@ type Rates struct {
 
 func seconds(nanoseconds *atomic.Int64) float64 { return time.Duration(nanoseconds.Load()).Seconds() }
 
-func (b *Board) measure(t *Totals) {
+func measure(b *protocol.Board, t *Totals) {
 	c, m := &b.Counters, &b.Measures
-	for i := range m.latencies {
-		t.Latencies[i] = m.latencies[i].Load()
-	}
+	t.Latencies = latencies(m)
 	warm := min(m.WarmHits.Load(), t.Hits)
 	memory := min(c.LocalHits.Load()+warm, t.Hits)
 	t.Sums = Sums{

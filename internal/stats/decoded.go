@@ -1,7 +1,9 @@
-package protocol
+package stats
 
 import (
 	"time"
+
+	"gofetch/internal/protocol"
 )
 
 // DecodedTotals are DecodedCounters as reports give them. docs/decoded.md explains each key.
@@ -23,7 +25,7 @@ type DecodedTotals struct {
 	PredictedUncached int64   `json:"predicted_rate_uncached" help:"Samples a second expected of copies alone."`
 }
 
-func (c *DecodedCounters) totals() DecodedTotals {
+func decoded(c *protocol.DecodedCounters) DecodedTotals {
 	return DecodedTotals{
 		Hits: c.Hits.Load(), Decodes: c.Decodes.Load(), DecodeSeconds: seconds(&c.DecodeTime),
 		SavedSeconds: time.Duration(c.SavedTime.Load() - c.HitTime.Load()).Seconds(), Bytes: c.Kept[0].Load(),

@@ -1,4 +1,6 @@
-package protocol
+package stats
+
+import "gofetch/internal/protocol"
 
 // GuessTotals are GuessCounters as reports give them.
 type GuessTotals struct {
@@ -17,7 +19,7 @@ type PredictorTotals struct {
 	Accuracy float64 `json:"accuracy"`
 }
 
-func (c *GuessCounters) totals() GuessTotals {
+func guesses(c *protocol.GuessCounters) GuessTotals {
 	return GuessTotals{
 		Markov:      PredictorTotals{Right: c.Markov.Right.Load(), Wrong: c.Markov.Wrong.Load()},
 		GRU:         PredictorTotals{Right: c.GRU.Right.Load(), Wrong: c.GRU.Wrong.Load()},

@@ -1,19 +1,9 @@
-package protocol
+package stats
 
-import "math"
-
-const firstBound = 1.0 / (1 << 14) // seconds
+import "gofetch/internal/protocol"
 
 // Histogram counts fetches by their time, from 61 µs to 64 s. The last bucket also holds all slower ones.
-type Histogram [latencyBuckets]int64
-
-// Bound is the longest time that a bucket holds, in seconds.
-func Bound(bucket int) float64 { return firstBound * math.Exp2(float64(bucket)/BucketsPerDoubling) }
-
-func bucketOf(seconds float64) int {
-	bucket := math.Ceil(BucketsPerDoubling * math.Log2(max(seconds, firstBound)/firstBound))
-	return min(int(bucket), len(Histogram{})-1)
-}
+type Histogram [protocol.LatencyBuckets]int64
 
 // Count is the number of fetches.
 func (h *Histogram) Count() (count int64) {
@@ -28,7 +18,7 @@ func (h *Histogram) Quantile(share float64) float64 {
 	rank := share * float64(h.Count())
 	for i, n := range h {
 		if n > 0 && rank <= float64(n) {
-			return Bound(i-1) + (Bound(i)-Bound(i-1))*rank/float64(n)
+			return protocol.Bound(i-1) + (protocol.Bound(i)-protocol.Bound(i-1))*rank/float64(n)
 		}
 		rank -= float64(n)
 	}
@@ -38,6 +28,13 @@ func (h *Histogram) Quantile(share float64) float64 {
 func (h Histogram) since(old Histogram) Histogram {
 	for i := range h {
 		h[i] -= old[i]
+	}
+	return h
+}
+
+func latencies(c *protocol.MeasureCounters) (h Histogram) {
+	for i := range h {
+		h[i] = c.Latencies[i].Load()
 	}
 	return h
 }

@@ -1,17 +1,8 @@
-package protocol
+package stats
 
-// SharedState is how the shared store stands.
-type SharedState int64
+import "gofetch/internal/protocol"
 
-// The states, in the order of their names.
-const (
-	SharedOff SharedState = iota
-	SharedUp
-	SharedFull // or otherwise refusing writes
-	SharedDown
-)
-
-var sharedStates = [...]string{"off", "up", "full", "down"}
+var sharedStates = [...]string{protocol.SharedOff: "off", protocol.SharedUp: "up", protocol.SharedFull: "full", protocol.SharedDown: "down"}
 
 // SharedTotals are explained in docs/cluster.md.
 type SharedTotals struct {
@@ -27,8 +18,8 @@ type SharedTotals struct {
 	Bypassed     int64  `json:"bypassed"`
 }
 
-// Totals reads the counters.
-func (c *SharedCounters) Totals() SharedTotals {
+// ReadShared reads the shared store's counters.
+func ReadShared(c *protocol.SharedCounters) SharedTotals {
 	return SharedTotals{
 		State: sharedStates[uint64(c.State.Load())%uint64(len(sharedStates))],
 		Hits:  c.Hits.Load(), Misses: c.Misses.Load(), Waits: c.Waits.Load(),
