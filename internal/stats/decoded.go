@@ -12,17 +12,17 @@ type DecodedTotals struct {
 	Decodes           int64   `json:"decodes" help:"Images decoded."`
 	DecodeSeconds     float64 `json:"decode_seconds" help:"Processor time in decoders."`
 	SavedSeconds      float64 `json:"saved_seconds" help:"Processor time that decoded pixels saved."`
-	Bytes             int64   `json:"bytes" help:"Room that decoded samples take."`
+	Bytes             int64   `json:"bytes" level:"true" help:"Room that decoded samples take."`
 	Damaged           int64   `json:"damaged" help:"Stored samples that failed their check."`
 	FromShared        int64   `json:"from_shared" help:"Decoded samples from other machines."`
 	PreparedHits      int64   `json:"prepared_hits" help:"Samples answered from the prepared cache."`
 	PreparedMade      int64   `json:"prepared_made" help:"Samples made that were fit for the prepared cache."`
 	PreparedRandom    int64   `json:"prepared_random" help:"Random samples among those made and reused."`
-	PreparedBytes     int64   `json:"prepared_bytes" help:"Room that prepared samples take."`
+	PreparedBytes     int64   `json:"prepared_bytes" level:"true" help:"Room that prepared samples take."`
 	TransferBytes     int64   `json:"transfer_bytes" help:"Bytes copied to the device."`
 	TransferSeconds   float64 `json:"transfer_seconds" help:"Time in copies to the device."`
-	PredictedRate     int64   `json:"predicted_rate" help:"Samples a second expected of the chosen split."`
-	PredictedUncached int64   `json:"predicted_rate_uncached" help:"Samples a second expected of copies alone."`
+	PredictedRate     int64   `json:"predicted_rate" level:"true" help:"Samples a second expected of the chosen split."`
+	PredictedUncached int64   `json:"predicted_rate_uncached" level:"true" help:"Samples a second expected of copies alone."`
 }
 
 func decoded(c *protocol.DecodedCounters) DecodedTotals {
@@ -35,20 +35,4 @@ func decoded(c *protocol.DecodedCounters) DecodedTotals {
 		TransferBytes: c.TransferBytes.Load(), TransferSeconds: seconds(&c.TransferTime),
 		PredictedRate: int64(c.Predicted.Load()), PredictedUncached: int64(c.Uncached.Load()),
 	}
-}
-
-// since leaves sizes and predictions as they are.
-func (t DecodedTotals) since(old DecodedTotals) DecodedTotals {
-	t.Hits -= old.Hits
-	t.Decodes -= old.Decodes
-	t.DecodeSeconds -= old.DecodeSeconds
-	t.SavedSeconds -= old.SavedSeconds
-	t.Damaged -= old.Damaged
-	t.FromShared -= old.FromShared
-	t.PreparedHits -= old.PreparedHits
-	t.PreparedMade -= old.PreparedMade
-	t.PreparedRandom -= old.PreparedRandom
-	t.TransferBytes -= old.TransferBytes
-	t.TransferSeconds -= old.TransferSeconds
-	return t
 }

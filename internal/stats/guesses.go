@@ -28,17 +28,4 @@ func guesses(c *protocol.GuessCounters) GuessTotals {
 	}
 }
 
-func (t GuessTotals) since(old GuessTotals) GuessTotals {
-	return GuessTotals{
-		Markov: t.Markov.since(old.Markov), GRU: t.GRU.since(old.GRU), Watched: t.Watched - old.Watched,
-		WastedBytes: t.WastedBytes - old.WastedBytes, Traced: t.Traced - old.Traced, TracesDiscarded: t.TracesDiscarded - old.TracesDiscarded,
-	}
-}
-
-func (t PredictorTotals) since(old PredictorTotals) PredictorTotals {
-	d := PredictorTotals{Right: t.Right - old.Right, Wrong: t.Wrong - old.Wrong}
-	if d.Right > 0 {
-		d.Accuracy = float64(d.Right) / float64(d.Right+d.Wrong)
-	}
-	return d
-}
+func (t *PredictorTotals) rate() { t.Accuracy = Ratio(t.Right, t.Right+t.Wrong) }

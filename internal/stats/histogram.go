@@ -25,13 +25,6 @@ func (h *Histogram) Quantile(share float64) float64 {
 	return 0
 }
 
-func (h Histogram) since(old Histogram) Histogram {
-	for i := range h {
-		h[i] -= old[i]
-	}
-	return h
-}
-
 func latencies(c *protocol.MeasureCounters) (h Histogram) {
 	for i := range h {
 		h[i] = c.Latencies[i].Load()

@@ -2,7 +2,6 @@ package stats
 
 import (
 	"math"
-	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -95,18 +94,6 @@ func measure(b *protocol.Board, t *Totals) {
 		MaxInflight: m.MaxInflight.Load(), MaxBandwidth: m.MaxBandwidth.Load(), LinkRate: m.LinkRate.Load(),
 		SourceRate: m.SourceRate.Load(), FileBytes: m.FileBytes.Load(), Observing: m.Observing.Load(),
 	}
-}
-
-func subtract(s, old Sums) Sums {
-	now, before := reflect.ValueOf(&s).Elem(), reflect.ValueOf(old)
-	for i := range now.NumField() {
-		if field := now.Field(i); field.CanInt() {
-			field.SetInt(field.Int() - before.Field(i).Int())
-		} else {
-			field.SetFloat(field.Float() - before.Field(i).Float())
-		}
-	}
-	return s
 }
 
 // Ratio divides, and gives 0 where there is nothing to divide by.

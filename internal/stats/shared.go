@@ -27,11 +27,3 @@ func ReadShared(c *protocol.SharedCounters) SharedTotals {
 		Corrupt: c.Corrupt.Load(), Outages: c.Outages.Load(), Bypassed: c.Bypassed.Load(),
 	}
 }
-
-func (t SharedTotals) since(old SharedTotals) SharedTotals {
-	return SharedTotals{
-		State: t.State, Hits: t.Hits - old.Hits, Misses: t.Misses - old.Misses, Waits: t.Waits - old.Waits,
-		BytesRead: t.BytesRead - old.BytesRead, BytesWritten: t.BytesWritten - old.BytesWritten, Refused: t.Refused - old.Refused,
-		Corrupt: t.Corrupt - old.Corrupt, Outages: t.Outages - old.Outages, Bypassed: t.Bypassed - old.Bypassed,
-	}
-}

@@ -2,6 +2,7 @@
 package stats
 
 import (
+	"reflect"
 	"slices"
 	"time"
 
@@ -30,7 +31,7 @@ type Totals struct {
 	EngineRestarts  int64   `json:"engine_restarts" help:"Engines that were replaced."`
 
 	Sums
-	Levels
+	Levels `level:"true"`
 	Rates
 	Latencies Histogram `json:"-"`
 
@@ -100,21 +101,33 @@ func Running() ([]Status, error) {
 	return all, err
 }
 
-// Since returns what has been added since an earlier reading.
+// Since returns what has been added since an earlier reading, with the rates of that time.
+// Fields that are tagged as levels keep their later value.
 func (t Totals) Since(old Totals) Totals {
-	d := Totals{
-		Hits: t.Hits - old.Hits, Late: t.Late - old.Late, Misses: t.Misses - old.Misses,
-		BytesFromCache: t.BytesFromCache - old.BytesFromCache,
-		FilesFetched:   t.FilesFetched - old.FilesFetched, BytesFetched: t.BytesFetched - old.BytesFetched,
-		FilesReused: t.FilesReused - old.FilesReused, BytesWarmed: t.BytesWarmed - old.BytesWarmed,
-		Planned: t.Planned - old.Planned, PlannedUnread: t.PlannedUnread - old.PlannedUnread, Batches: t.Batches - old.Batches,
-		WaitSeconds: t.WaitSeconds - old.WaitSeconds, OpenWaitSeconds: t.OpenWaitSeconds - old.OpenWaitSeconds,
-		Errors: t.Errors - old.Errors, EventsDropped: t.EventsDropped - old.EventsDropped,
-		EngineRestarts: t.EngineRestarts - old.EngineRestarts,
-		Sums:           subtract(t.Sums, old.Sums), Levels: t.Levels, Latencies: t.Latencies.since(old.Latencies),
-		Decoded: t.Decoded.since(old.Decoded), Shared: t.Shared.since(old.Shared), Guesses: t.Guesses.since(old.Guesses),
+	subtract(reflect.ValueOf(&t).Elem(), reflect.ValueOf(old))
+	t.Opens = t.Hits + t.Late + t.Misses
+	t.HitRate, t.Rates = Ratio(t.Hits, t.Opens), t.rates()
+	t.Guesses.Markov.rate()
+	t.Guesses.GRU.rate()
+	return t
+}
+
+func subtract(from, old reflect.Value) {
+	switch from.Kind() {
+	case reflect.Int64:
+		from.SetInt(from.Int() - old.Int())
+	case reflect.Float64:
+		from.SetFloat(from.Float() - old.Float())
+	case reflect.Array:
+		for i := range from.Len() {
+			subtract(from.Index(i), old.Index(i))
+		}
+	case reflect.Struct:
+		for i := range from.NumField() {
+			if from.Type().Field(i).Tag.Get("level") == "" {
+				subtract(from.Field(i), old.Field(i))
+			}
+		}
+	default:
 	}
-	d.Opens = d.Hits + d.Late + d.Misses
-	d.HitRate, d.Rates = Ratio(d.Hits, d.Opens), d.rates()
-	return d
 }
