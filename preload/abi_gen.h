@@ -68,14 +68,14 @@ enum opened_how {
     IN_SAMPLE = 16,  // by a DataLoader's dataset
 };
 
-#define SWEEP_WANTED 0
-#define SWEEP_BUSY 1
-#define SWEEP_FULL 2
+#define BACKGROUND_WANTED 0
+#define BACKGROUND_BUSY 1
+#define BACKGROUND_FULL 2
 
-#define PLAN_SAMPLES "samples"
+#define PLAN_ORDERED "ordered"
 #define PLAN_STREAM "stream"
-#define PLAN_SWEEP "sweep"
-#define PLAN_HELD "held"
+#define PLAN_BACKGROUND "background"
+#define PLAN_OPEN_FILES "open-files"
 
 enum counter {
     HITS = 0,
@@ -229,7 +229,7 @@ struct board {
     int64_t heartbeat;
     int64_t quiet_until;  // until when the job will not wait
     int64_t memory_budget;
-    uint32_t sweep;
+    uint32_t background_state;
     uint32_t attached;  // processes of the job that have mapped the board
     uint32_t attached_pythons;
     char unused_100[28];

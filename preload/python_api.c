@@ -14,7 +14,7 @@ EXPORT uint32_t gofetch_incarnation(void) { return LOAD(board->incarnation) + LO
 
 EXPORT uint32_t gofetch_resting(void) { return LOAD(board->resting); }
 
-EXPORT uint32_t gofetch_sweep(void) { return LOAD(board->sweep); }
+EXPORT uint32_t gofetch_background_state(void) { return LOAD(board->background_state); }
 
 EXPORT int64_t gofetch_memory_budget(void) { return LOAD(board->memory_budget); }
 

@@ -47,7 +47,7 @@ func (e *Engine) updateBoard(a *scheduler.Actions) {
 	}
 	status := e.mu.scheduler.Status()
 	setFlag(&e.board.Resting, status.Resting)
-	setWord(&e.board.Sweep, status.Background)
+	setWord(&e.board.BackgroundState, status.Background)
 	if a.Replan {
 		e.board.Replans.Add(1)
 	}

@@ -54,7 +54,7 @@ func running(tb testing.TB, settings config.Settings) *Engine {
 
 // read plays a job that opens each file of a plan as soon as it has a copy, and reads all of it.
 func read(e *Engine, id int64, entries []protocol.Entry) {
-	e.takePlan(protocol.Message{Loader: "job", Plan: id, Kind: protocol.Samples, End: entries[len(entries)-1].Batch + 1, Entries: entries})
+	e.takePlan(protocol.Message{Loader: "job", Plan: id, Kind: protocol.Ordered, End: entries[len(entries)-1].Batch + 1, Entries: entries})
 	for at := 0; at < len(entries); {
 		e.mu.Lock()
 		before := at
@@ -131,7 +131,7 @@ func TestAPlanEndsWithItsOwner(t *testing.T) {
 
 func TestAnObserverAsksForNoBackgroundPlanAndNoLookups(t *testing.T) {
 	e := running(t, config.Defaults().Observing())
-	if state, noCopies := e.board.Sweep.Load(), e.board.NoCopies.Load(); state != protocol.SweepFull || noCopies != 1 {
+	if state, noCopies := e.board.BackgroundState.Load(), e.board.NoCopies.Load(); state != protocol.BackgroundFull || noCopies != 1 {
 		t.Errorf("the board says %d and %d", state, noCopies)
 	}
 }

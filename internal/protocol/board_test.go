@@ -130,9 +130,9 @@ func frame(header string, entries ...Entry) []byte {
 
 func TestMessages(t *testing.T) {
 	entries := []Entry{{0, 0, 0, "/a b/\xff\n.png"}, {7, 4096, 10, "/rows"}}
-	good := frame(`{"loader":"l","plan":3,"kind":"samples","end":9}`, entries...)
+	good := frame(`{"loader":"l","plan":3,"kind":"ordered","end":9}`, entries...)
 	got, err := ReadMessage(bytes.NewReader(good))
-	if want := (Message{Loader: "l", Plan: 3, Kind: Samples, End: 9, Entries: entries}); err != nil || !reflect.DeepEqual(got, want) {
+	if want := (Message{Loader: "l", Plan: 3, Kind: Ordered, End: 9, Entries: entries}); err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 	for cause, bad := range map[string][]byte{
@@ -140,7 +140,7 @@ func TestMessages(t *testing.T) {
 		"ends early":     good[:len(good)-1],
 		"unknown kind":   frame(`{"kind":"other"}`),
 		"bad header":     frame(`[`),
-		"bad plan entry": frame(`{"kind":"held"}`, Entry{Path: "relative"}),
+		"bad plan entry": frame(`{"kind":"open-files"}`, Entry{Path: "relative"}),
 	} {
 		if _, err := ReadMessage(bytes.NewReader(bad)); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("want an error about %q, got %v", cause, err)

@@ -57,7 +57,7 @@ func parseMessage(body []byte) (Message, error) {
 	if err := json.Unmarshal(header, &m); err != nil {
 		return Message{}, fmt.Errorf("a plan message has a bad header: %w", err)
 	}
-	if m.Kind != Samples && m.Kind != Stream && m.Kind != Sweep && m.Kind != Held {
+	if m.Kind != Ordered && m.Kind != Stream && m.Kind != Background && m.Kind != OpenFiles {
 		return Message{}, fmt.Errorf("unknown kind of plan %q", m.Kind)
 	}
 	for len(rest) > 0 {

@@ -105,11 +105,11 @@ const (
 	InSample // by a DataLoader's dataset
 )
 
-// Sweep tells the hooks whether to name more of a dataset whose order cannot be known.
+// The values of BackgroundState, which tells the hooks whether to name more of a dataset whose order cannot be known.
 const (
-	SweepWanted = iota
-	SweepBusy
-	SweepFull
+	BackgroundWanted = iota
+	BackgroundBusy
+	BackgroundFull
 )
 
 // PlanKind says how a plan's entries are ordered and retired.
@@ -119,10 +119,10 @@ type PlanKind string
 //
 //abi:prefix PLAN_
 const (
-	Samples PlanKind = "samples"
-	Stream  PlanKind = "stream"
-	Sweep   PlanKind = "sweep"
-	Held    PlanKind = "held"
+	Ordered    PlanKind = "ordered"
+	Stream     PlanKind = "stream"
+	Background PlanKind = "background"
+	OpenFiles  PlanKind = "open-files"
 )
 
 // planEntry precedes each path in a plan's message.
@@ -227,7 +227,7 @@ type header struct {
 	Heartbeat       atomic.Int64
 	quietUntil      int64 // until when the job will not wait
 	MemoryBudget    atomic.Int64
-	Sweep           atomic.Uint32
+	BackgroundState atomic.Uint32
 	Attached        atomic.Uint32 // processes of the job that have mapped the board
 	AttachedPythons atomic.Uint32
 	_               [28]byte

@@ -108,7 +108,7 @@ func (s *Scheduler) listed(in Listed) {
 
 func (s *Scheduler) planSiblings(family *family) {
 	state := family.siblings
-	m := protocol.Message{Loader: "siblings " + family.dataset.folder + " " + family.suffix, Plan: siblingsPlan, Kind: protocol.Sweep}
+	m := protocol.Message{Loader: "siblings " + family.dataset.folder + " " + family.suffix, Plan: siblingsPlan, Kind: protocol.Background}
 	p := s.plans.ofLoader(m.Loader)
 	count := min(state.allowed, len(state.names))
 	if count == 0 || p != nil && len(p.uses) > 64*siblingsPerMiss {

@@ -104,7 +104,7 @@ type plan struct {
 	tries  int
 }
 
-func (p *plan) background() bool { return p.kind == protocol.Sweep }
+func (p *plan) background() bool { return p.kind == protocol.Background }
 
 // nextWaiting returns the first waiting use, or nil.
 func (p *plan) nextWaiting() *use {

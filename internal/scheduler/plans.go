@@ -25,7 +25,7 @@ func (s *Scheduler) planned(in Planned) {
 	if !s.options.Plans {
 		return
 	}
-	if in.Kind == protocol.Held {
+	if in.Kind == protocol.OpenFiles {
 		for _, entry := range in.Entries {
 			if !s.ignored(entry.Path) {
 				s.out.ReadAhead = append(s.out.ReadAhead, Opened{Path: entry.Path})
@@ -76,7 +76,7 @@ func (s *Scheduler) extend(p *plan, m *protocol.Message) {
 		p.lastPass = s.plans.byRoot[p.root]
 	}
 	for _, entry := range m.Entries {
-		if p.kind == protocol.Samples && entry.Batch < p.received {
+		if p.kind == protocol.Ordered && entry.Batch < p.received {
 			if f := s.catalog.files[entry.Path]; f != nil {
 				f.inPlan, f.earlyReader = true, 0 // it was predicted, if too late
 			}
@@ -156,7 +156,7 @@ func (s *Scheduler) reach(u *use) {
 
 func (s *Scheduler) received(in Received) {
 	p := s.plans.withID(in.Plan)
-	if p == nil || p.kind != protocol.Samples {
+	if p == nil || p.kind != protocol.Ordered {
 		return
 	}
 	p.received = in.Batches
@@ -260,7 +260,7 @@ func (s *Scheduler) tickPlans(elapsed time.Duration) {
 		case p.background():
 			s.tickBackground(p)
 		case p.asleep:
-		case idle > idleAfter && p.kind == protocol.Samples, idle > crowdedAfter && s.inTheWay(p):
+		case idle > idleAfter && p.kind == protocol.Ordered, idle > crowdedAfter && s.inTheWay(p):
 			p.asleep = true
 			s.requeue(p, func(*file) bool { return true })
 		case idle < idleAfter:

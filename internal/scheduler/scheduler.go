@@ -153,12 +153,12 @@ type Status struct {
 func (s *Scheduler) Status() Status {
 	status := Status{
 		Planned: s.plans.uses, Guesses: s.guesses.waiting(), Window: s.catalog.window, Resting: s.rest.resting,
-		InFlight: s.tasks.inFlight, Depth: s.pace.Depth(), Distance: s.pace.Distance(), Background: protocol.SweepWanted,
+		InFlight: s.tasks.inFlight, Depth: s.pace.Depth(), Distance: s.pace.Distance(), Background: protocol.BackgroundWanted,
 	}
 	if s.plans.backgroundFull || s.options.Observe {
-		status.Background = protocol.SweepFull
+		status.Background = protocol.BackgroundFull
 	} else if s.plans.namedBackground > 0 {
-		status.Background = protocol.SweepBusy
+		status.Background = protocol.BackgroundBusy
 	}
 	return status
 }

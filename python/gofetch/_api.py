@@ -145,7 +145,7 @@ def announce(reads: Iterable[StrPath | Range]) -> bool:
     told, name_of_plan = True, f"{os.getpid()}:announced"
     for plan, entries in (
         (native.Plan(name_of_plan, "stream", _PLAN), files),
-        (native.Plan(name_of_plan + " ranges", "sweep", _PLAN + 1), ranges),
+        (native.Plan(name_of_plan + " ranges", "background", _PLAN + 1), ranges),
     ):
         for start in range(0, len(entries), _MESSAGE_ENTRIES):
             told = told and plan.send(entries[start : start + _MESSAGE_ENTRIES])

@@ -31,8 +31,8 @@ class History:
         self.incarnation = 0  # the engine that the last scout spoke to
         self.failures = 0  # scouts in a row that were of no use
         self.crashes = 0  # scouts in a row that died or hung
-        self.swept = 0
-        self.sweeping = False
+        self.background_position = 0
+        self.unordered = False
         self.fragile = False
 
     def send(self, work: Callable[[Scout], Outcome], mark_limit: int, planned: int) -> Scout:
@@ -63,7 +63,7 @@ class Epoch:
         self.source = source
         self._history = history
         self._began = time.monotonic()
-        self._plan = native.Plan(history.name, "samples", _new_plan_id())
+        self._plan = native.Plan(history.name, "ordered", _new_plan_id())
         self._scout: Scout | None = None
         self._first = 0  # the batch that the scout's first mark stands for
         self._unchecked: collections.deque[tuple[int, int]] = collections.deque(maxlen=1024)
@@ -91,9 +91,9 @@ class Epoch:
         self._samples += len(batch) if type(batch) is list else 1
         if history.engine_is_new():
             self._forget()
-            history.swept, history.scout = 0, None
-        if history.sweeping:
-            self._sweep(describe)
+            history.background_position, history.scout = 0, None
+        if history.unordered:
+            self._plan_background(describe)
             return
         if self._scout is not None:
             self._scout.shared.drawn = number
@@ -118,7 +118,7 @@ class Epoch:
             self._scout.dismiss()
             native.drop(self._plan.id)
             self._end.follow(0)
-        self._scout, self._plan = None, native.Plan(self._history.name, "samples", _new_plan_id())
+        self._scout, self._plan = None, native.Plan(self._history.name, "ordered", _new_plan_id())
 
     def _check(self, scout: Scout) -> None:
         while self._unchecked and self._unchecked[0][0] - self._first < scout.shared.mark_count:
@@ -135,14 +135,14 @@ class Epoch:
         self._forget()
         history.failures = history.failures + 1 if quickly else 0
         if history.failures >= _FAILURE_LIMIT:
-            history.sweeping, history.scout = True, None
+            history.unordered, history.scout = True, None
             native.note("a sampler's order could not be known ahead, so its dataset was fetched as room allowed")
 
     def _due(self, number: int) -> bool:
         scout, history = self._scout, self._history
         if scout is None:
             useless = history.scout is not None and history.scout.shared.outcome == Outcome.NOTHING
-            return not (useless or history.sweeping or history.crashes >= _CRASH_LIMIT)
+            return not (useless or history.unordered or history.crashes >= _CRASH_LIMIT)
         outcome = scout.outcome()
         if outcome == Outcome.SPOILED:
             self._forget()
@@ -162,17 +162,19 @@ class Epoch:
         rate = self._samples / max(time.monotonic() - self._began, 1)
         return int(min(max(_HORIZON, 200 * rate * Scout.last_cost), _HORIZON_LIMIT))
 
-    def _sweep(self, describe: Callable[[], map_style.Loader]) -> None:
+    def _plan_background(self, describe: Callable[[], map_style.Loader]) -> None:
         history, last = self._history, self._history.scout
         if last is not None:
             if (outcome := last.outcome()) == Outcome.MORE:
-                history.swept = last.shared.planned
+                history.background_position = last.shared.planned
             elif outcome != Outcome.SPOILED:
                 return
-        if native.sweep_state() == abi_gen.SWEEP_WANTED and history.may_send():
-            plan = native.Plan(history.name + ":sweep", "sweep", _new_plan_id())
+        if native.background_state() == abi_gen.BACKGROUND_WANTED and history.may_send():
+            plan = native.Plan(history.name + ":background", "background", _new_plan_id())
             history.send(
-                functools.partial(map_style.plan_sweep, self._loader(describe), plan, _HORIZON), 1, history.swept
+                functools.partial(map_style.plan_background, self._loader(describe), plan, _HORIZON),
+                1,
+                history.background_position,
             )
 
 

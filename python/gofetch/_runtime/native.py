@@ -28,7 +28,7 @@ Consultant = ctypes.CFUNCTYPE(c_int, c_int, c_char_p)
 
 incarnation = _declare(_quick, "incarnation", c_uint32)
 resting = _declare(_quick, "resting", c_uint32)
-sweep_state = _declare(_quick, "sweep", c_uint32)
+background_state = _declare(_quick, "background_state", c_uint32)
 memory_budget = _declare(_quick, "memory_budget", c_int64)
 last_opened = _declare(_quick, "last_opened", c_int64)
 opened_count = _declare(_quick, "opened_count", c_int64)
@@ -109,7 +109,7 @@ class Plan:
     def __init__(
         self,
         loader: str,
-        kind: Literal["samples", "stream", "sweep", "held"],
+        kind: Literal["ordered", "stream", "background", "open-files"],
         id: int,
         *,
         owner: int = 0,

@@ -303,8 +303,8 @@ def _next_epoch(loader: Loader, number: int, limit: int) -> list[Sample]:
     return samples if _random_state() == before else []
 
 
-def plan_sweep(loader: Loader, plan: native.Plan, horizon: int, scout: Scout) -> Outcome:
-    """Names the dataset's files in index order, from where the last sweep stopped."""
+def plan_background(loader: Loader, plan: native.Plan, horizon: int, scout: Scout) -> Outcome:
+    """Names the dataset's files in index order, from where the last background plan stopped."""
     planner, start, size = _Planner(loader, plan, scout, _FIRST_SLICE), scout.shared.planned, len(loader.dataset)
     planner.send(((0, index) for index in range(start, min(start + horizon, size))), lambda sample: sample[1] + 1)
     return planner.outcome or (Outcome.END if scout.shared.planned >= size else Outcome.MORE)

@@ -110,7 +110,7 @@ class Containers:
         suffixes = {suffix_of(path) for path in touched} - {b""}
         alike = {handle.path for handle in self._watched.values() if suffix_of(handle.path) in suffixes}
         paths = [*sorted(touched), *sorted(alike - touched - self._reported.keys())]
-        native.Plan("", "held", time.monotonic_ns(), owner=self._owner).send((0, 0, 0, path) for path in paths)
+        native.Plan("", "open-files", time.monotonic_ns(), owner=self._owner).send((0, 0, 0, path) for path in paths)
         self._reported.update((path, _size(path)) for path in paths)
         return True
 
