@@ -10,6 +10,8 @@ const (
 
 	// Depth grows by depthStep at a time, and a step stays only if throughput rises by leastGain.
 	depthStep, leastGain = 1.5, 1.1
+	// Depth shrinks when requests take mostSlowdown times as long as at their best.
+	mostSlowdown = 4
 	// After a step that did not help, none is tried for a time that doubles between these.
 	leastHold, mostHold = time.Second, 16 * time.Second
 	// Throughput is measured over at least leastSample, and over two fetches' time if that is under mostSample.
@@ -111,9 +113,9 @@ func (p *pace) adjustDepth(now int64, in interval) {
 	throughput := work(in.fetches, in.bytes) / in.length.Seconds()
 	before := p.before
 	p.before = 0
-	switch {
-	case p.congested(in, throughput):
-		p.setDepth(p.depth * 0.7)
+	switch slowdown := p.slowdown(in, throughput); {
+	case slowdown > mostSlowdown:
+		p.setDepth(p.depth * min(max(mostSlowdown/slowdown, 0.4), 0.7))
 	case before > 0 && in.saturated && throughput < leastGain*before:
 		p.setDepth(p.depth / depthStep)
 		p.holdDepth(now)
@@ -126,18 +128,21 @@ func (p *pace) adjustDepth(now int64, in interval) {
 	}
 }
 
-func (p *pace) congested(in interval, throughput float64) bool {
+// slowdown is how many times longer requests take than at their best, or 0 if that has bought throughput.
+func (p *pace) slowdown(in interval, throughput float64) (slowdown float64) {
 	if in.fetches < leastDepth {
-		return false
+		return 0
 	}
 	latency := in.latency.Seconds() / work(in.fetches, in.fetchedBytes)
 	if p.bestLatency == 0 {
 		p.bestLatency = latency
 	}
-	congested := latency > 4*p.bestLatency && throughput <= leastGain*p.bestThroughput
+	if throughput <= leastGain*p.bestThroughput {
+		slowdown = latency / p.bestLatency
+	}
 	drift := 1 + min(in.length.Seconds()/5, 1)
 	p.bestLatency, p.bestThroughput = min(p.bestLatency*drift, latency), max(p.bestThroughput/drift, throughput)
-	return congested
+	return slowdown
 }
 
 func (p *pace) adjustDistance(in interval, pressure bool) {
