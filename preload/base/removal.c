@@ -6,6 +6,7 @@
 #include <linux/futex.h>
 
 #define RELEASE_LIMIT (5 * SECOND)
+#define SILENCE_LIMIT (3 * SECOND)  // longer than for an open, since giving up here can make a later call fail
 #define QUIET_TIME (60 * SECOND)
 #define HIDDEN_LIMIT (2 * SECOND)  // how long a hidden file may outlast the engine's close
 
@@ -17,7 +18,7 @@ static void await_release(const struct stat *file, size_t index, uint32_t releas
     uint32_t incarnation = LOAD(board->incarnation);
     while (LOAD(board->source_releases[index]) == releases && LOAD(board->incarnation) == incarnation) {
         int64_t at = now();
-        if (at - LOAD(board->heartbeat) >= HEARTBEAT_LIMIT) return;
+        if (at - LOAD(board->heartbeat) >= SILENCE_LIMIT) return;
         if (at - began > RELEASE_LIMIT) {
             STORE(board->quiet_until, at + QUIET_TIME);  // a hung source costs one wait, not one for each file
             return;
