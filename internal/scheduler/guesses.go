@@ -142,7 +142,7 @@ func (s *Scheduler) beginGuess(limit int64) {
 		return
 	}
 	f := g.file
-	if f.task != nil || f.holders.count() > 1 && f.known.leased {
+	if f.task != nil || f.known.leased {
 		return
 	}
 	s.bring(f, cause{guessed: true, guess: g, tactic: predicted, priority: s.priority(len(gs.held) - 1)})
