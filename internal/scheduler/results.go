@@ -54,13 +54,16 @@ func (s *Scheduler) renewed(in Renewed) {
 	for i, t := range in.Tasks {
 		f := t.file
 		f.task = nil
-		if !in.Held[i] {
-			if f.holders.count() > 0 && f.askedAt == 0 {
-				s.start(f, t.cause)
-				continue
-			}
-		} else {
-			f.known.leased = true
+		outcome := fetch.Absent
+		switch {
+		case !in.Held[i] && f.holders.count() > 0 && f.askedAt == 0 && s.depthLeft():
+			s.start(f, t.cause)
+			continue
+		case !in.Held[i]:
+			f.known.residence = unchecked
+			s.postpone(f, false)
+		default:
+			f.known.leased, outcome = true, fetch.Reused
 			s.publish(f, 0)
 			s.publishFamily(f.family, protocol.Data)
 			s.wake()
@@ -69,7 +72,7 @@ func (s *Scheduler) renewed(in Renewed) {
 			}
 		}
 		if t.guess != nil {
-			s.fetchedGuess(t.guess, &fetch.Result{Outcome: fetch.Reused})
+			s.fetchedGuess(t.guess, &fetch.Result{Outcome: outcome})
 		}
 		s.afterTask(f)
 	}
