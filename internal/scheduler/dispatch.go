@@ -87,7 +87,7 @@ func (p *plan) likelyCharge(f *file, limit int64) int64 {
 	case p.kind == protocol.Stream:
 		return limit / leastLead
 	}
-	return limit / 64
+	return max(limit/64, SmallSize) // a first fetch brings no more
 }
 
 // priority lets the files that are needed soonest evict anything. ahead is how many are held before this one.

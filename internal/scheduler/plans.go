@@ -128,6 +128,8 @@ func (s *Scheduler) addUse(p *plan, entry protocol.Entry) {
 	s.out.Counts.Planned++
 	if f.isRange() {
 		p.size.add(f.length)
+	} else if p.size == 0 {
+		p.size = f.family.dataset.size
 	}
 	switch {
 	case p.background():
