@@ -98,6 +98,8 @@ type history struct {
 	earlyReader int32
 	// inPlan says that a plan named it at about the time of its last open.
 	inPlan bool
+	// abandoned says that a plan was still to read it when its loop stopped. The loader's workers may go on for a while.
+	abandoned bool
 	// changedAt is when a check last found it changed, or 0.
 	changedAt int64
 	// unpaid is what fetching it on a guess cost, until the job opens it.

@@ -107,7 +107,7 @@ func nearestUse(f *file, pid int32) (nearest *use) {
 func (s *Scheduler) openedUnplanned(f *file, in Opened, stalled bool) {
 	inSample := in.How&protocol.InSample != 0
 	if f.openUses == 0 {
-		f.inPlan, f.known.spent = f.coming > 0, true
+		f.inPlan, f.abandoned, f.known.spent = f.coming > 0 || f.abandoned, false, true
 		if inSample {
 			f.earlyReader = in.PID
 		}

@@ -224,8 +224,16 @@ func (s *Scheduler) planEnded(in PlanEnded) {
 	if p != nil && in.Wrong {
 		s.withdrawPlan(p)
 	} else if p != nil {
-		s.dropPlan(p)
+		s.abandonPlan(p)
 	}
+}
+
+// abandonPlan drops a plan whose loop has stopped early.
+func (s *Scheduler) abandonPlan(p *plan) {
+	for _, u := range p.uses {
+		u.file.abandoned = u.coming() && !p.background()
+	}
+	s.dropPlan(p)
 }
 
 // withdrawPlan drops a plan whose reader has not stopped, so that nothing is learned of how far that goes.
