@@ -10,7 +10,7 @@ const (
 
 	// Until the job has shown how it reads a dataset, a few files are copied on trial.
 	trialAhead, trialFiles = 2, 6
-	trialSize, trialBytes  = 32 << 20, 64 << 20
+	trialSize, trialBytes  = 8 << 20, 24 << 20
 )
 
 // Choice is what to do about a large remote file that has no copy.
