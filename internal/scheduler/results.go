@@ -7,7 +7,7 @@ import (
 
 // fetched takes in the end of a fetch.
 func (s *Scheduler) fetched(t *Task, r *fetch.Result) {
-	f := t.file
+	f, unsized := t.file, t.file.known.check == nil
 	f.task = nil
 	s.tasks.remove(t)
 	if r.SourceBytes > 0 {
@@ -30,6 +30,8 @@ func (s *Scheduler) fetched(t *Task, r *fetch.Result) {
 		s.emptyPlan(t.plan)
 	case r.Outcome == fetch.NoRoom:
 		s.postpone(f, true)
+	case r.Outcome == fetch.Reused && unsized && f.size() > SmallSize && s.catalog.window > s.windowLimit() && t.plan != nil && t.plan.started > leastLead:
+		s.postpone(f, false) // the window was charged too little for it
 	case r.Outcome == fetch.TooLarge && (r.Remote || t.Request.MaxSize <= SmallSize), r.Outcome == fetch.Absent, r.Outcome == fetch.Checked && r.Remote:
 		s.postpone(f, false) // its uses are chosen for again, with what is now known
 	}
