@@ -55,6 +55,9 @@ func (u Usage) Whole() bool { return u.Known() && payFactor*u.shares >= u.opens 
 // InPart reports whether the job is known to read only a little of each file.
 func (u Usage) InPart() bool { return u.Known() && !u.Whole() }
 
+// paid is the bytes of a copy that one open pays for.
+func (u Usage) paid() float64 { return payFactor * u.costs / u.opens }
+
 // Situation is all that a Choice depends on.
 type Situation struct {
 	Size  int64
@@ -105,12 +108,12 @@ func chooseForWholeReads(in Situation) Choice {
 
 // chooseForPartialReads believes a plan only as far as the job has already followed it, since jobs stop early.
 func chooseForPartialReads(in Situation) Choice {
-	paid := payFactor * in.Usage.costs / in.Usage.opens
-	expected := in.Reads + min(in.Coming, in.Reads+1)
+	paid := in.Usage.paid()
+	reads := in.Reads + min(in.Coming, in.Reads+1)
 	switch {
 	case float64(in.Size) <= paid:
 		return Copy
-	case in.Fits && float64(in.Size) <= paid*float64(expected):
+	case in.Fits && float64(in.Size) <= paid*float64(reads):
 		return CopyBehind
 	}
 	return StandAside

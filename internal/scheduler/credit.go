@@ -10,6 +10,8 @@ const (
 	predicted tactic = iota
 	// unordered files are fetched in the background: a dataset whose order is unknown, or the siblings of a file that was read.
 	unordered
+	// expected files are large ones that a plan named and the job passed by, or that were copied behind the job for later reads.
+	expected
 	tactics
 )
 
@@ -17,7 +19,7 @@ var (
 	// debtLimit is what each tactic may cost, over all datasets, before any of its files has been read.
 	debtLimit = [tactics]int64{predicted: 32 << 20, unordered: 24 << 20}
 	// hitFactor is how many times its cost a file earns when the job reads it. A file in no order waits long for its read.
-	hitFactor = [tactics]int64{predicted: 2, unordered: 8}
+	hitFactor = [tactics]int64{predicted: 2, unordered: 8, expected: 1}
 )
 
 const (
@@ -50,8 +52,10 @@ func (c *credit) forgive(d *dataset) {
 	}
 }
 
-func (c *credit) allows(d *dataset, t tactic) bool {
-	return d.accounts[t].balance > 0 || c.debt[t] < debtLimit[t]
+func (c *credit) allows(d *dataset, t tactic) bool { return c.allowsUpTo(d, t, debtLimit[t]) }
+
+func (c *credit) allowsUpTo(d *dataset, t tactic, debt int64) bool {
+	return d.accounts[t].balance > 0 || c.debt[t] < debt
 }
 
 // estimate is what a fetch on a guess is likely to cost.
@@ -76,6 +80,24 @@ func (s *Scheduler) payFor(t *Task, r *fetch.Result) {
 		cost = requestCost / 4
 	}
 	s.catalog.credit.add(&f.family.dataset.accounts[t.tactic], t.tactic, t.estimate-cost)
+}
+
+// writeOff charges a copy that was made for a plan, and that no plan now expects the job to read.
+func (s *Scheduler) writeOff(f *file) {
+	s.catalog.credit.add(&f.family.dataset.accounts[expected], expected, -f.copiedAhead)
+	f.unpaid, f.unpaidBy, f.copiedAhead = f.copiedAhead, expected, 0
+}
+
+// earnByRead lets the job's reads of large files pay for the copies that go to waste, and for those made behind it.
+func (s *Scheduler) earnByRead(f *file, fromCopy bool) {
+	d := f.family.dataset
+	switch f.copiedAhead = 0; {
+	case f.size() <= SmallSize:
+	case !d.usage.InPart():
+		s.catalog.credit.add(&d.accounts[expected], expected, f.size()/missDivisor)
+	case fromCopy:
+		s.catalog.credit.add(&d.accounts[expected], expected, int64(d.usage.paid()))
+	}
 }
 
 // repay credits the tactic that fetched a file which the job has now read.

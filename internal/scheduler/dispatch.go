@@ -73,8 +73,12 @@ func (s *Scheduler) wantsMore(p *plan, limit int64) bool {
 	case p.started >= leastLead && (s.catalog.window+p.likelyCharge(u.file, limit)-u.file.charge > limit || p.started*max(s.plans.moving, 1) >= s.pace.Distance()):
 		s.pace.interval.atEdge = true
 		return false
+	case u.file.known.residence != large || u.file.task != nil || u.file.family.dataset.usage.InPart():
+		return true
+	case p.background():
+		return s.mayCopyAhead(u.file.family.dataset, unordered)
 	}
-	return true
+	return s.mayCopyAhead(u.file.family.dataset, expected)
 }
 
 // likelyCharge is what a file of the plan will take of the window.
@@ -164,7 +168,10 @@ func (s *Scheduler) copyIfItPays(f *file, why cause) {
 		s.start(f, why)
 	case CopyBehind:
 		s.sendToSource(f)
-		if s.depthLeft() {
+		if s.depthLeft() && s.mayCopyAhead(d, expected) {
+			if d.usage.InPart() && !why.guessed {
+				s.catalog.credit.add(&d.accounts[expected], expected, -f.size())
+			}
 			why.behind, why.priority = true, min(why.priority, fetch.Ahead)
 			s.start(f, why)
 		}

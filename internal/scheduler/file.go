@@ -105,6 +105,8 @@ type history struct {
 	// unpaid is what fetching it on a guess cost, until the job opens it.
 	unpaid   int64
 	unpaidBy tactic
+	// copiedAhead is what copying it for an ordered plan cost, if it is large, until the job opens it or the plans give it up.
+	copiedAhead int64
 }
 
 func (f *file) isRange() bool { return f.length > 0 }
@@ -183,6 +185,9 @@ func (s *Scheduler) releaseIfUnused(f *file) {
 	s.catalog.charge(f, 0)
 	if f.task != nil || f.isRange() {
 		return
+	}
+	if f.copiedAhead > 0 && f.coming == 0 {
+		s.writeOff(f)
 	}
 	// The cache keeps a copy that is open, so the lease can end as soon as the job has opened it.
 	s.releaseLease(f)

@@ -123,7 +123,10 @@ func (s *Scheduler) guessIsDue(limit int64) bool {
 		s.pace.interval.atEdge = true
 		return false
 	}
-	return len(gs.large) > 0 || gs.queue.Due(s.at.Now)
+	if len(gs.large) > 0 {
+		return s.mayCopyAhead(gs.large[0].file.family.dataset, predicted)
+	}
+	return gs.queue.Due(s.at.Now)
 }
 
 func (s *Scheduler) likelyGuessCharge(limit int64) int64 {

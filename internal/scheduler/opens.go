@@ -76,6 +76,7 @@ func (s *Scheduler) openedData(in Opened, stalled bool) bool {
 		s.reach(u)
 	}
 	s.repay(f)
+	s.earnByRead(f, fromCopy)
 	if f.askedAt == 0 {
 		f.holders.ask = false
 	}

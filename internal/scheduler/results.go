@@ -16,6 +16,11 @@ func (s *Scheduler) fetched(t *Task, r *fetch.Result) {
 	s.applyBrake(f, r)
 	if t.guessed {
 		s.payFor(t, r)
+	} else if r.SourceBytes > 0 {
+		f.unpaid = 0 // what was fetched before has not lasted
+		if t.whole && !t.behind && t.plan != nil && t.plan.kind == protocol.Ordered {
+			f.copiedAhead = r.SourceBytes
+		}
 	}
 	if !f.isRange() {
 		s.learn(t, r)

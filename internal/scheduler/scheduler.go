@@ -9,6 +9,7 @@
 //	taskSet    the fetches in flight (task.go)
 //	guessSet   the predictors' guesses (guesses.go)
 //	pace       depth and distance (pace.go)
+//	link       the speed of large copies (link.go)
 //	brake      the response to a failing source (brake.go)
 //	rest       whether there is anything to gain (rest.go)
 //
@@ -65,6 +66,7 @@ type Scheduler struct {
 	guesses guessSet
 	graces  []grace // by their ends
 	pace    *pace
+	link    link
 	brake   brake
 	rest    rest
 	notes   map[string]int // how often each format has been used
@@ -127,6 +129,7 @@ func (s *Scheduler) tick(in Tick) {
 	s.considerWaking(in)
 	s.host, s.tickedAt = in, s.at.Now
 	s.pace.tick(s.at.Now, elapsed, s.catalog.window > max(in.MemoryBudget/2, 8<<20))
+	s.link.tick(elapsed)
 	s.tickTasks()
 	s.endGraces()
 	s.tickPlans(elapsed)

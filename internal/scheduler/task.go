@@ -185,6 +185,9 @@ func (s *Scheduler) progressed(in Progress) {
 	}
 	t.read += in.Bytes
 	s.pace.interval.bytes += in.Bytes
+	if t.Large {
+		s.link.carried(in.Bytes, len(s.tasks.large))
+	}
 }
 
 // tickTasks ends the waits for copies that will take long, and the copies that nothing needs any more.
