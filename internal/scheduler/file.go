@@ -153,13 +153,14 @@ func (f *file) plannedInThisEpoch() bool {
 	return f.openUses > 0
 }
 
-func (f *file) streamed() bool {
+// stream returns a stream's plan that is to read the file, or nil.
+func (f *file) stream() *plan {
 	for _, u := range f.firstUses() {
 		if u.coming() && u.plan.kind == protocol.Stream {
-			return true
+			return u.plan
 		}
 	}
-	return false
+	return nil
 }
 
 // chargeFor is what a file of that size takes of a tier: whole pages, and at least one.

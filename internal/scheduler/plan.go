@@ -207,6 +207,16 @@ func (ps *planSet) ofLoader(loader string) *plan {
 	return ps.find(func(p *plan) bool { return p.loader == loader })
 }
 
+// streams counts the live plans of that kind.
+func (ps *planSet) streams() (count int) {
+	for _, p := range ps.live {
+		if p.kind == protocol.Stream {
+			count++
+		}
+	}
+	return count
+}
+
 func (ps *planSet) stalest() *plan {
 	return slices.MinFunc(ps.live, func(a, b *plan) int { return int(a.movedAt - b.movedAt) })
 }

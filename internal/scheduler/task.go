@@ -98,7 +98,7 @@ func (s *Scheduler) start(f *file, why cause) {
 	case why.whole:
 		r.MaxSize, t.Large = f.size(), true
 		t.weight = int(min(1+(f.size()-1)/SmallSize, mostWeight))
-	case local && f.streamed():
+	case local && f.stream() != nil:
 		r.MaxSize = max(r.MaxLoad, localSize)
 	case local:
 		r.MaxSize = localSize
