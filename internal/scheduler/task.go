@@ -212,8 +212,8 @@ func (s *Scheduler) tooSlowToAwait(t *Task) bool {
 		patience = mostPatience
 	}
 	flowing := s.since(t.firstBytesAt)
-	if t.read == t.firstRead || flowing < judgeAfter {
-		// With no speed to go by, the source may be as slow to start for the job itself.
+	if t.read == t.firstRead || flowing < judgeAfter || t.Request.MaxSize <= trialSize {
+		// With no speed to go by, or a file that is read at one go, the source would be as slow for the job itself.
 		return s.since(t.file.askedAt) > mostPatience
 	}
 	left := float64(flowing) * float64(t.Request.MaxSize-t.read) / float64(t.read-t.firstRead)
