@@ -31,6 +31,7 @@ type grace struct {
 func (s *Scheduler) opened(in Opened) {
 	report, stalled := &s.out.Open, in.How&(protocol.Waited|protocol.Missed) != 0
 	*report = OpenReport{Trace: true}
+	abandoned := false
 	switch {
 	case in.How&protocol.Unknown != 0:
 		if s.ignored(in.Path) || protocol.OfTheSystem(in.Path) {
@@ -45,14 +46,15 @@ func (s *Scheduler) opened(in Opened) {
 	case s.rest.resting && in.How&protocol.FromCopy == 0:
 		return
 	default:
-		report.Data = true
+		f := s.catalog.files[in.Path]
+		report.Data, abandoned = true, f != nil && f.abandoned
 		report.Planned = s.openedData(in, stalled)
 	}
 	if stalled && s.guesses.waiting()+len(s.guesses.held) > 0 {
 		s.pace.interval.stalls++
 	}
 	// A dataset's first opens come before their plan, so they count only once a plan has failed.
-	report.Predict = !report.Planned && (in.How&protocol.InSample == 0 || s.guesses.plansFail || !s.options.Plans)
+	report.Predict = !report.Planned && !abandoned && (in.How&protocol.InSample == 0 || s.guesses.plansFail || !s.options.Plans)
 }
 
 // openedData reports whether a plan had expected the open.
@@ -75,6 +77,7 @@ func (s *Scheduler) openedData(in Opened, stalled bool) bool {
 		}
 		s.reach(u)
 	}
+	f.abandoned = false
 	s.repay(f)
 	s.earnByRead(f, fromCopy)
 	if f.askedAt == 0 {
@@ -108,7 +111,7 @@ func nearestUse(f *file, pid int32) (nearest *use) {
 func (s *Scheduler) openedUnplanned(f *file, in Opened, stalled bool) {
 	inSample := in.How&protocol.InSample != 0
 	if f.openUses == 0 {
-		f.inPlan, f.abandoned, f.known.spent = f.coming > 0 || f.abandoned, false, true
+		f.inPlan, f.known.spent = f.coming > 0 || f.abandoned, true
 		if inSample {
 			f.earlyReader = in.PID
 		}
