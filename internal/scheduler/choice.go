@@ -8,7 +8,8 @@ const (
 	// A copy may cost payFactor times the reads that it replaces.
 	payFactor = 2
 	// Copying a stream's files ahead may cost the time of one file, which is too much of an epoch with fewer than shortStream.
-	shortStream = 10
+	// Such files are copied only up to shortStreamSize, since finding that a larger one is slow costs as much.
+	shortStream, shortStreamSize = 10, 32 << 20
 
 	// Until the job has shown how it reads a dataset, a few files are copied on trial.
 	trialAhead, trialFiles = 2, 6
@@ -104,7 +105,7 @@ func chooseForWholeReads(in Situation) Choice {
 	slow, again := in.SlowSize != 0 && in.Size >= in.SlowSize, in.Fits && in.Reads > 0
 	switch {
 	// A stream's reader works on a file while it arrives. With a copy it cannot, unless that is made while it works on the one before.
-	case in.Streamed && !in.Fits && (in.Waiting || in.Crowded), in.Short && slow && !again:
+	case in.Streamed && !in.Fits && (in.Waiting || in.Crowded), in.Short && (slow || in.Size > shortStreamSize) && !again:
 		return StandAside
 	case !in.Waiting || !slow:
 		return Copy

@@ -28,6 +28,7 @@ func TestChoose(t *testing.T) {
 		"a stream waits for no copy that will not last":  {Situation{Size: 64 * MB, Streamed: true, Waiting: true}, StandAside},
 		"nor is it copied with no room to work ahead":    {Situation{Size: 64 * MB, Streamed: true, Crowded: true}, StandAside},
 		"a few slow shards are left to their reader":     {Situation{Size: 64 * MB, Streamed: true, Short: true, SlowSize: MB, Fits: true}, StandAside},
+		"and so are a few long ones":                     {Situation{Size: 64 * MB, Streamed: true, Short: true, Fits: true}, StandAside},
 		"until it comes to read them again":              {Situation{Size: 64 * MB, Streamed: true, Short: true, SlowSize: MB, Fits: true, Reads: 1}, Copy},
 		"a stream that reads headers is left alone":      {Situation{Size: 32 * MB, Streamed: true, Usage: records, Coming: 1}, StandAside},
 		"many coming reads pay whatever their size":      {Situation{Size: 64 * MB, Coming: 1000, Fits: true}, Copy},

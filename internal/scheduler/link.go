@@ -21,7 +21,9 @@ type link struct {
 }
 
 // carried takes in further bytes of one of so many copies in flight.
-func (l *link) carried(bytes int64, copies int) { l.bytes, l.copies = l.bytes+bytes, max(l.copies, copies) }
+func (l *link) carried(bytes int64, copies int) {
+	l.bytes, l.copies = l.bytes+bytes, max(l.copies, copies)
+}
 
 func (l *link) tick(elapsed time.Duration) {
 	if l.bytes == 0 || elapsed < TickEvery/2 {
