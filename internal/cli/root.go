@@ -27,7 +27,9 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 
 // Main runs one command line and returns the status to exit with.
 func Main(ctx context.Context, args []string) int {
-	logging.Start()
+	if err := logging.Start(); err != nil {
+		fmt.Fprintln(os.Stderr, "gofetch: warning:", errorText(err))
+	}
 	root := &cobra.Command{
 		Use:           "gofetch",
 		Short:         "Make an unchanged training job read slow storage at local speed",

@@ -2,6 +2,7 @@
 package logging
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,9 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/pprof"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"gofetch/internal/config"
 	"gofetch/internal/protocol"
@@ -17,42 +21,76 @@ import (
 const (
 	levelVariable   = "GOFETCH_LOG_LEVEL"
 	profileVariable = "GOFETCH_PROFILE"
+	standardError   = "/dev/stderr"
 )
 
 // Open opens the log's file for appending. It returns nil if there is to be no log.
 func Open() (*os.File, error) {
-	path := os.Getenv(protocol.LogVariable)
-	if path == "" {
+	switch path := os.Getenv(protocol.LogVariable); path {
+	case "":
 		return nil, nil
+	case standardError: // which cannot be opened by name if it is a socket, or another user's pipe
+		fd, err := unix.FcntlInt(uintptr(unix.Stderr), unix.F_DUPFD_CLOEXEC, 3)
+		return os.NewFile(uintptr(fd), path), err
+	default:
+		return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	}
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
 // Start makes slog's default logger write to the log's file, or nowhere if there is none that can be written.
-// It makes the variables' paths absolute, for children that work in other folders.
-func Start() {
-	for _, name := range []string{protocol.LogVariable, profileVariable} {
-		if path, err := filepath.Abs(os.Getenv(name)); err == nil && os.Getenv(name) != "" {
-			_ = os.Setenv(name, path) // fails only for a NUL, which no variable holds
-		}
+// It leaves the variables empty or absolute paths, for children that work in other folders.
+func Start() error {
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	if word := strings.TrimSpace(os.Getenv(protocol.LogVariable)); word == "-" || strings.EqualFold(word, "stderr") {
+		set(protocol.LogVariable, standardError)
+	} else if _, err := parseLevel(word); err == nil {
+		set(protocol.LogVariable, standardError)
+		set(levelVariable, word)
 	}
-	if file, _ := Open(); file != nil { // the supervisor reports a failure, in the summary
+	profileErr := resolve(profileVariable, ".")
+	logErr := resolve(protocol.LogVariable, standardError)
+	file, err := Open()
+	if file != nil {
 		To(file)
-	} else {
-		slog.SetDefault(slog.New(slog.DiscardHandler))
 	}
+	if err := cmp.Or(logErr, err); err != nil {
+		return fmt.Errorf("%s was not written: %w", protocol.LogVariable, err)
+	}
+	return profileErr
+}
+
+// resolve reads a variable that holds a path, or a word for on or off.
+func resolve(name, whenOn string) error {
+	text := strings.TrimSpace(os.Getenv(name))
+	var on config.Switch
+	if text == "" || on.Set(text) == nil {
+		if !on {
+			return os.Unsetenv(name)
+		}
+		text = whenOn
+	}
+	var path config.Path
+	err := path.Set(text)
+	set(name, string(path))
+	return err
+}
+
+func set(name, value string) { _ = os.Setenv(name, value) } // fails only for a NUL, which no variable holds
+
+func parseLevel(word string) (level slog.Level, err error) {
+	if strings.EqualFold(word, "warning") { // as Python calls it
+		return slog.LevelWarn, nil
+	}
+	err = level.UnmarshalText([]byte(word))
+	return level, err
 }
 
 // To makes slog's default logger write to w, with no passwords.
 func To(w io.Writer) {
-	var level slog.Level
-	var badLevel error
-	if name := os.Getenv(levelVariable); name != "" {
-		badLevel = level.UnmarshalText([]byte(name))
-	}
+	level, err := parseLevel(cmp.Or(strings.TrimSpace(os.Getenv(levelVariable)), "info"))
 	slog.SetDefault(slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: hideSecrets})).With("pid", os.Getpid()))
-	if badLevel != nil {
-		slog.Warn(levelVariable+" is not debug, info, warn or error", "error", badLevel)
+	if err != nil {
+		slog.Warn(levelVariable+" is not debug, info, warn or error", "error", err)
 	}
 }
 

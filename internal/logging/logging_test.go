@@ -7,10 +7,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"gofetch/internal/protocol"
 )
 
 func TestLevels(t *testing.T) {
-	for level, want := range map[string]int{"": 2, "debug": 3, "WARN": 1, "loud": 3} { // a bad level costs a line
+	for level, want := range map[string]int{"": 2, "debug": 3, "WARN": 1, " Warning\r": 1, "loud": 3} { // a bad level costs a line
 		t.Setenv(levelVariable, level)
 		var out strings.Builder
 		To(&out)
@@ -19,6 +21,32 @@ func TestLevels(t *testing.T) {
 		slog.Warn("three")
 		if got := strings.Count(out.String(), "\n"); got != want {
 			t.Errorf("level %q gave %d lines, want %d:\n%s", level, got, want, &out)
+		}
+	}
+}
+
+func TestWhatUsersType(t *testing.T) {
+	home, here := t.TempDir(), t.TempDir()
+	t.Setenv("HOME", home)
+	t.Chdir(here)
+	for typed, want := range map[string]struct{ log, level, profile string }{
+		"0":         {},
+		" Off":      {},
+		"1":         {standardError, "", here},
+		"true":      {standardError, "", here},
+		"DEBUG":     {standardError, "DEBUG", here + "/DEBUG"},
+		"stderr":    {standardError, "", here + "/stderr"},
+		"./debug":   {here + "/debug", "", here + "/debug"},
+		" my log\r": {here + "/my log", "", here + "/my log"},
+		"~/log":     {home + "/log", "", home + "/log"},
+	} {
+		t.Setenv(protocol.LogVariable, typed)
+		t.Setenv(profileVariable, typed)
+		t.Setenv(levelVariable, "")
+		err := Start()
+		log, level, profile := os.Getenv(protocol.LogVariable), os.Getenv(levelVariable), os.Getenv(profileVariable)
+		if err != nil || log != want.log || level != want.level || profile != want.profile {
+			t.Errorf("%q gave log %q, level %q, profiles %q and %v; want %q", typed, log, level, profile, err, want)
 		}
 	}
 }

@@ -118,9 +118,7 @@ func (s *session) startEngine() error {
 	}
 	defer null.Close()
 	log := null
-	if file, err := logging.Open(); err != nil {
-		s.board.Note(protocol.LogVariable + " was not written: " + err.Error())
-	} else if file != nil {
+	if file, _ := logging.Open(); file != nil { // logging.Start has reported a failure
 		defer file.Close()
 		log = file
 	}
