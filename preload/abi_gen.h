@@ -243,7 +243,7 @@ struct board {
     uint32_t bells[1024];
     char socket[112];
     char copies[1024];
-    char unused_7600[12880];
+    char unused_7600[37456];
     struct slot slots[65536];
     uint64_t marks[262144];
     struct cell ring[32768];
@@ -252,4 +252,4 @@ struct board {
     int64_t source_closed_at;  // when the engine last closed a source file
     uint64_t processes[4096];  // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
 };
-_Static_assert(sizeof(struct board) == 12898160, "the layout is Go's");
+_Static_assert(sizeof(struct board) == 12922736, "the layout is Go's");

@@ -27,12 +27,21 @@ def test_streams_and_arguments_pass_through(work):
 
 
 def test_the_reason_says_what_attached(work):
+    hooks_missing, no_loader = "no Python process attached", "the job used no PyTorch DataLoader"
     for command, reason in [
         ([GOFETCH, "--version"], "no process attached"),  # which is statically linked
-        (["env", "-i", sys.executable, "-c", ""], "no Python process attached"),
-        ([sys.executable, "-c", ""], "the job used no PyTorch DataLoader"),
+        (["env", "-i", sys.executable, "-c", ""], hooks_missing),
+        (["env", "PYTHONPATH=src", sys.executable, "-c", ""], hooks_missing),
+        ([sys.executable, "-W", "ignore", "-uI", "-c", ""], hooks_missing),
+        ([sys.executable, "-Wignore::ImportWarning", "-c", "", "-I"], no_loader),
+        ([sys.executable, "-c", ""], no_loader),
     ]:
-        assert work.run(command).summary["reason"].startswith(reason)
+        assert work.run(command).own_lines[0].startswith("gofetch: nothing was prefetched: " + reason), command
+
+
+@pytest.mark.parametrize("flags", [["--observe"], ["--dataset-id", "/missing=name", "--cache-dir", "/dev/null/cache"]])
+def test_nothing_else_hides_that_no_process_attached(work, flags):
+    assert work.run([GOFETCH, "--version"], *flags).summary["reason"].startswith("no process attached")
 
 
 def test_the_job_has_the_descriptors_that_it_would_have_had(work):

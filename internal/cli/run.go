@@ -89,7 +89,7 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 		if summary.Timeline, err = recorder.Stop(); err != nil {
 			summary.Notes = append(summary.Notes, "the metrics were not all written: "+err.Error())
 		}
-		if !*quiet && (!*unasked || summary.Batches+summary.Opens > 0 || len(result.Status.Notes) > 0) {
+		if !*quiet && (!*unasked || summary.Batches+summary.Opens > 0 || len(result.Status.Notes) > 0 || result.Status.Failure != "") {
 			summary.Print(os.Stderr)
 		}
 		if summaryPath != "" {

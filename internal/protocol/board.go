@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -113,22 +112,6 @@ func (b *Board) SetCache(dir, copies string) error {
 
 // SetCommand records the job's command line for `gofetch status`.
 func (b *Board) SetCommand(command string) { setText(b.command[:], command) }
-
-// Note keeps a sentence for the summary, once. Only one goroutine may call it at a time.
-func (b *Board) Note(sentence string) {
-	sentence = sentence[:min(len(sentence), len(b.notes[0])-1)]
-	used := b.notesUsed.Load()
-	for i := range min(int(used), len(b.notes)) {
-		if text(b.notes[i][:]) == sentence {
-			return
-		}
-	}
-	if int(used) < len(b.notes) {
-		slog.Info("note", "text", sentence)
-		setText(b.notes[used][:], sentence)
-		b.notesUsed.Store(used + 1)
-	}
-}
 
 func setText(field []byte, value string) { clear(field[copy(field[:len(field)-1], value):]) }
 

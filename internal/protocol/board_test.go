@@ -3,6 +3,7 @@ package protocol
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -27,6 +28,20 @@ func newBoard(t testing.TB) *Board {
 	}
 	t.Cleanup(b.Close)
 	return b
+}
+
+func TestRepeatedNotesLeaveRoomForOthers(t *testing.T) {
+	b := newBoard(t)
+	for i := range 100 {
+		b.Note("said once")
+		b.Note(fmt.Sprintf("%q (%d MB) does not fit", fmt.Sprint(`/a"b`, i), i))
+		b.Note(fmt.Sprintf("a fetch failed: error %d", i))
+		b.Note(fmt.Sprintf("%q is not read ahead, for a reason", fmt.Sprint(strings.Repeat("/long", 200), i)))
+	}
+	b.Note("the last")
+	if notes := b.Notes(); len(notes) != 8 || notes[7] != "the last" || !strings.HasSuffix(notes[3], "for a reason") {
+		t.Errorf("%q", notes)
+	}
 }
 
 func TestWordsWithDifferentWritersShareNoCacheLine(t *testing.T) {

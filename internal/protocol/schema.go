@@ -256,5 +256,5 @@ type statusFields struct {
 	started   int64
 	cacheDir  [1024]byte
 	command   [1024]byte
-	notes     [16][512]byte
+	notes     [64][512]byte
 }

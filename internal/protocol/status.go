@@ -17,15 +17,6 @@ func (b *Board) Started() time.Time { return time.Unix(0, b.started) }
 // Responsive reports whether an engine has given a sign of life lately.
 func (b *Board) Responsive() bool { return Now()-b.Heartbeat.Load() <= heartbeatLimit }
 
-// Notes are the sentences that Note has kept, oldest first. The slice is never nil.
-func (b *Board) Notes() []string {
-	notes := []string{}
-	for i := range min(int(b.notesUsed.Load()), len(b.notes)) {
-		notes = append(notes, text(b.notes[i][:]))
-	}
-	return notes
-}
-
 // SharedState is how the shared store stands.
 type SharedState int64
 

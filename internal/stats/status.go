@@ -55,8 +55,10 @@ type Status struct {
 	Distance    int64     `json:"distance" help:"The most files that the engine would be ahead now."`
 	Totals
 	Notes []string `json:"notes"`
-	// Attached counts the processes that have mapped the board, and AttachedPythons the Pythons among them.
+	// Attached counts the processes that have mapped the board, and AttachedPythons those that load the Python hooks.
 	Attached, AttachedPythons uint32 `json:"-"`
+	// Failure says why the job was started with no engine, and is empty if it had one.
+	Failure string `json:"-"`
 }
 
 // Read reads a board. It is safe for concurrent use.

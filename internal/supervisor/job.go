@@ -136,10 +136,7 @@ func (w *supervision) status() stats.Status {
 			status.Notes = status.Notes[len(w.before.Notes):]
 		}
 	}
-	status.Command = w.command
-	if w.failure != "" {
-		status.Notes = append(status.Notes, w.failure)
-	}
+	status.Command, status.Failure = w.command, w.failure
 	return status
 }
 

@@ -22,6 +22,18 @@ static void find_rank(void) {
     }
 }
 
+// Whether this is a Python that will find the hooks' sitecustomize. -I, -E and -S keep it from looking.
+static bool loads_python_hooks(char **arguments) {
+    const char *search_path = getenv("PYTHONPATH");
+    if (!Py_IsInitialized || !search_path || !strstr(search_path, "/_boot") || !*arguments) return false;
+    while (*++arguments && **arguments == '-') {
+        const char *option = strpbrk(*arguments, "IEScmWX");  // the last four take a value
+        if (option && strchr("IES", *option)) return false;
+        if (option && (strchr("cm", *option) || (!option[1] && !*++arguments))) break;
+    }
+    return true;
+}
+
 int connect_to(const char *name) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t length = strnlen(name, sizeof address.sun_path);
@@ -91,15 +103,15 @@ bool attach(const char *address) {
     if (!found) return false;
     find_rank();
     ADD(found->attached, 1);
-    if (Py_IsInitialized) ADD(found->attached_pythons, 1);
     board = found;
     return true;
 }
 
 // It runs before the other constructors, which need to know whether there is a board.
-__attribute__((constructor(101))) static void attach_at_start(void) {
+__attribute__((constructor(101))) static void attach_at_start(int count, char **arguments) {
+    (void)count;
     int saved = errno;
-    attach(getenv(BOARD_VARIABLE));
+    if (attach(getenv(BOARD_VARIABLE)) && loads_python_hooks(arguments)) ADD(board->attached_pythons, 1);
     errno = saved;
 }
 

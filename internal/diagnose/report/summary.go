@@ -39,9 +39,13 @@ func Summarize(status stats.Status, exitStatus int, seconds float64) Summary {
 	s := Summary{Version: 1, ExitStatus: exitStatus, Seconds: seconds, CacheDir: status.CacheDir, Totals: status.Totals, Notes: status.Notes}
 	s.Command, s.Verdict = status.Command, advise.Judge(status)
 	switch {
+	case status.Failure != "":
+		s.Reason = status.Failure
+	case s.BytesFetched+s.BytesWarmed+s.BytesFromCache+s.FilesFetched > 0 && s.Observing == 0:
+	case status.Attached == 0 && s.Opens+s.Batches+s.Planned == 0: // a recording has only the counts
+		s.Reason = "no process attached: the job is statically linked, lost GoFetch's variables, or cannot reach the board; " + containerHint
 	case s.Observing != 0:
 		s.Reason = "--observe only watches"
-	case s.BytesFetched+s.BytesWarmed+s.BytesFromCache+s.FilesFetched > 0:
 	case len(s.Notes) > 0:
 		s.Reason, s.Notes = s.Notes[0], s.Notes[1:]
 	case s.Opens > 0 && s.Misses == 0:
@@ -52,11 +56,9 @@ func Summarize(status stats.Status, exitStatus int, seconds float64) Summary {
 		s.Reason = "the DataLoader read no files that were not in memory"
 	case s.Planned > 0:
 		s.Reason = "the job ended before it read any data"
-	case status.Attached == 0:
-		s.Reason = "no process attached: the job is statically linked, or lost GoFetch's variables; " + containerHint
 	case status.AttachedPythons == 0:
-		s.Reason = "no Python process attached, so no PyTorch DataLoader could be seen, and other programs read no files in an order " +
-			"that could be guessed; " + containerHint
+		s.Reason = "no Python process attached, so a DataLoader could not be seen, and no files were read in an order that could be guessed; " +
+			"Python must keep the PYTHONPATH that it is given and run without -I, -E or -S, and " + containerHint
 	default:
 		s.Reason = "the job used no PyTorch DataLoader, announced no files, and read none in an order that could be guessed"
 	}

@@ -18,7 +18,8 @@ func TestSummaries(t *testing.T) {
 			}.Since(stats.Totals{}),
 		},
 		"gofetch: nothing was prefetched: the data was in memory already\n": {Totals: stats.Totals{Opens: 5, Hits: 5}},
-		"gofetch: nothing was prefetched: the cause\ngofetch: more\n":       {Notes: []string{"the cause", "more"}},
+		"gofetch: nothing was prefetched: the cause\ngofetch: more\n":       {Attached: 1, Notes: []string{"the cause", "more"}},
+		"gofetch: nothing was prefetched: no engine\ngofetch: more\n":       {Failure: "no engine", Notes: []string{"more"}},
 	} {
 		var got strings.Builder
 		if Summarize(status, 0, 3).Print(&got); got.String() != want {
