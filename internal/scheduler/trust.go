@@ -38,7 +38,8 @@ type evidence struct {
 // trustOf says how long after a check its copy may be opened with no other. With 0, each open is checked.
 //
 // Only a file that has long been still gets the whole period. A younger one gets a little, and only if there is
-// reason to take it for training data: a plan names it, or it was unpacked with its old times among many others.
+// reason to take it for training data: it has two of three signs, which are that a plan names it, that it was
+// unpacked with its old times, and that it lies among many others.
 func trustOf(e evidence, revalidate time.Duration) time.Duration {
 	earned := min(max(e.touched/ageDivisor, 0), revalidate)
 	unpacked := e.written >= stillAfter
@@ -49,7 +50,7 @@ func trustOf(e evidence, revalidate time.Duration) time.Duration {
 		return revalidate
 	case e.spent && !unpacked:
 		return 0
-	case e.planned:
+	case e.planned && (e.bulk || unpacked):
 		return max(earned, min(plannedTrust, revalidate))
 	case e.bulk && unpacked, e.guessed && !e.spent && (e.bulk || e.unopened):
 		return earned
