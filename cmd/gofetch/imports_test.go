@@ -16,7 +16,7 @@ var layers = []string{
 	"atomicfile config escape host protocol",
 	"bench/corpus bench/slowfs cache/eviction cache/sample diagnose/probe logging ml/torchfile stats source/openfiles trace",
 	"cache/disk cache/pagecache diagnose/advise diagnose/measure ml/nn source supervisor",
-	"cache/samples diagnose/doctor diagnose/metrics embedding/evict predict readahead source/s3 stage",
+	"cache/samples diagnose/doctor diagnose/metrics embedding/evict predict readahead source/s3",
 	"bench embedding/idtrace embedding/nextrow source/shared",
 	"fetch",
 	"scheduler",

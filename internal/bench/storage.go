@@ -105,7 +105,7 @@ func (t *trials) openStorage(ctx context.Context) error {
 			return fmt.Errorf("cannot put the samples on the storage: %w", err)
 		}
 		select { // until GoFetch takes the files for finished
-		case <-time.After(source.SettleTime):
+		case <-time.After(source.StableAfter):
 		case <-ctx.Done():
 		}
 	}

@@ -131,7 +131,7 @@ func spellings(name string, settings config.Settings) (disk.Selection, error) {
 		resolved = string(path)
 	}
 	selection := disk.Selection{resolved}
-	if u, mapped := s3.NewFolders(settings, nil, func(string) {}).URL(resolved); mapped {
+	if u, mapped := s3.NewFolders(settings, func(string) {}).URL(resolved); mapped {
 		selection = append(selection, strings.TrimSuffix(u.String(), "/"))
 	}
 	return selection, nil

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -78,7 +79,8 @@ func lister() func(string) *predict.Listing {
 	listings := map[string]*predict.Listing{}
 	return func(folder string) *predict.Listing {
 		if listings[folder] == nil {
-			listings[folder] = predict.NewListing(source.List(folder))
+			names, _ := source.Names(context.Background(), new(source.Mounts), folder) // a folder that cannot be read has no order to follow
+			listings[folder] = predict.NewListing(names)
 		}
 		return listings[folder]
 	}

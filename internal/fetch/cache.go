@@ -30,7 +30,10 @@ type cache struct {
 	board    *protocol.Board
 	counters *protocol.Counters
 	note     func(string)
+	warming  *Warming
+	opened   string // dir, or the default, once it has been tried
 
+	needed   chan struct{} // gets a token when someone awaits the directory
 	tried    chan struct{} // closed once the first attempt to open it has ended
 	store    atomic.Pointer[disk.Store]
 	wasEmpty atomic.Bool
@@ -53,6 +56,13 @@ func (c *cache) usable() *disk.Store {
 }
 
 func (c *cache) await(ctx context.Context) *disk.Store {
+	if c.store.Load() != nil {
+		return c.usable()
+	}
+	select {
+	case c.needed <- struct{}{}:
+	default:
+	}
 	select {
 	case <-c.tried:
 	case <-ctx.Done():
@@ -73,7 +83,9 @@ func (c *cache) failed(err error) {
 }
 
 func (c *cache) report(err error) {
-	if c.noted.CompareAndSwap(false, true) {
+	if c.warming != nil {
+		c.warming.CacheFailed(err)
+	} else if c.noted.CompareAndSwap(false, true) {
 		c.note(fmt.Sprintf("the cache directory could not be used, so files were read from their source: %v", err))
 	}
 }
@@ -82,6 +94,14 @@ func (c *cache) run(ctx context.Context, released <-chan struct{}) {
 	if c.size == 0 {
 		close(c.tried)
 		return
+	}
+	if c.warming != nil {
+		select {
+		case <-c.needed:
+		case <-ctx.Done():
+			close(c.tried)
+			return
+		}
 	}
 	c.open(ctx)
 	close(c.tried)
@@ -96,7 +116,7 @@ func (c *cache) run(ctx context.Context, released <-chan struct{}) {
 			return
 		case <-retries:
 			c.failures.Store(0)
-			if c.store.Load() == nil {
+			if c.store.Load() == nil && c.warming == nil {
 				c.open(ctx)
 			}
 		case <-ticks:
@@ -110,7 +130,9 @@ func (c *cache) tick(ctx context.Context) {
 	if store == nil {
 		return
 	}
-	if err := store.Tend(); errors.Is(err, disk.ErrGone) {
+	if err := store.Tend(); errors.Is(err, disk.ErrGone) && c.warming != nil {
+		c.report(err)
+	} else if errors.Is(err, disk.ErrGone) {
 		c.store.Store(nil)
 		store.Close()
 		c.datasets.Clear()
@@ -139,12 +161,12 @@ func (c *cache) openStore() (store *disk.Store, err error) {
 			return nil, err
 		}
 	}
-	if c.board != nil {
+	if c.opened = dir; c.board != nil {
 		if err := c.board.SetCache(dir, path.Join(dir, disk.Folder)); err != nil {
 			return nil, err
 		}
 	}
-	return disk.Open(dir, disk.Options{Budget: c.size})
+	return disk.Open(dir, disk.Options{Budget: c.size, Tentative: c.warming != nil})
 }
 
 // dataset returns the cache's row for a folder, which name spells as the cache lists it.

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"gofetch/internal/cache/disk"
 	"gofetch/internal/config"
 	"gofetch/internal/fetch"
 	"gofetch/internal/source"
@@ -19,10 +20,15 @@ const plenty = 1 << 40
 
 // start runs a Fetcher that takes every file for remote, until the test ends.
 func start(t *testing.T, cacheSize config.Size) *fetch.Fetcher {
-	t.Helper()
+	return startWith(t, cacheSize, func(*fetch.Options) {})
+}
+
+func startWith(t *testing.T, cacheSize config.Size, change func(*fetch.Options)) *fetch.Fetcher {
 	settings := config.Defaults()
 	settings.CacheDir, settings.CacheSize = t.TempDir(), cacheSize
-	f := fetch.New(fetch.Options{Settings: settings, AllRemote: true})
+	options := fetch.Options{Settings: settings, AllRemote: true}
+	change(&options)
+	f := fetch.New(options)
 	f.SetMemoryBudget(plenty)
 	released, stopped := make(chan struct{}), make(chan struct{})
 	close(released)
@@ -75,7 +81,7 @@ func TestAFilesWayThroughThePurposes(t *testing.T) {
 	sourcetest.Write(t, path, 1000)
 	want(t, f, request(path, fetch.Lookup), fetch.Absent, 0)
 	want(t, f, limited, fetch.TooLarge, 0)
-	soon := time.Now().Add(source.SettleTime * 9 / 10)
+	soon := time.Now().Add(source.StableAfter * 9 / 10)
 	_ = os.Chtimes(path, soon, soon)
 	want(t, f, request(path, fetch.Answer), fetch.Changing, 0)
 }
@@ -111,7 +117,7 @@ func TestACanceledCopyLeavesNothing(t *testing.T) {
 			cancel()
 		}
 	})
-	if result.Outcome != fetch.Canceled || result.SourceBytes != read.Load() || read.Load() == size || f.Store().Usage().Bytes != 0 {
+	if result.Outcome != fetch.Canceled || result.SourceBytes != read.Load() || read.Load() > disk.BlockSize || f.Store().Usage().Bytes != 0 {
 		t.Errorf("%+v, with %d bytes in the cache", result, f.Store().Usage().Bytes)
 	}
 }

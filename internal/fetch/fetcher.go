@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +22,14 @@ import (
 	"gofetch/internal/source/shared"
 )
 
-// lastWrites is how long a stopping engine goes on writing to the shared store. Its supervisor allows little more.
-const lastWrites = 200 * time.Millisecond
+// How long Run goes on writing to the shared store at its end. An engine's supervisor allows little more.
+const engineLastWrites, warmingLastWrites = 200 * time.Millisecond, 10 * time.Second
+
+var (
+	// A job may be waiting and the mount is at hand, so the store behind it gets little time.
+	behindMount = s3.Patience{Attempts: 3, Silence: 2500 * time.Millisecond}
+	namedByURL  = s3.Patience{Attempts: 6, Silence: 20 * time.Second}
+)
 
 // Options say what a Fetcher works with.
 type Options struct {
@@ -33,6 +40,17 @@ type Options struct {
 	Note func(string)
 	// AllRemote treats every mount as remote, so that tests and benchmarks can copy local files.
 	AllRemote bool
+	// Warming is nil for an engine.
+	Warming *Warming
+	// Objects, unless nil, stands in for the object store.
+	Objects source.Backend
+}
+
+// Warming suits a Fetcher to work that has an end, with Survey and Warm requests. The cache directory is opened
+// only when a file needs it, and never again, and its budget binds nobody until disk.Store.Enforce.
+type Warming struct {
+	// CacheFailed is called if the directory cannot be opened, fails or is lost.
+	CacheFailed func(error)
 }
 
 // Fetcher owns the way to the sources, the cache directory and the ledger of loaded pages.
@@ -43,8 +61,19 @@ type Fetcher struct {
 	counters *protocol.Counters
 	note     func(string)
 
+	traffic    *protocol.SharedCounters
+	lastWrites time.Duration
+
+	// The backends: all keep within the limits, and read by way of the shared store.
+	files   source.Backend // absolute paths
+	objects source.Backend // URLs
+	direct  source.Backend // the objects behind mounted buckets
+
+	// unshared is files without the shared store, for an open that reads nothing.
+	unshared source.Backend
+
 	limits  *source.Limits
-	places  source.Places
+	posix   source.Mounts
 	open    *openfiles.Registry
 	mounts  mounts
 	folders *s3.Folders
@@ -57,15 +86,21 @@ type Fetcher struct {
 
 	generation   atomic.Uint32 // of the last request
 	resolvedAt   atomic.Int64  // when links and mounts were last forgotten
+	databases    sync.Map      // of fileVersion
 	sourceFailed atomic.Bool   // and a note has said so
 }
 
 // New does no I/O. Fetch waits until Run has been called.
 func New(o Options) *Fetcher {
-	f := &Fetcher{settings: o.Settings, board: o.Board, counters: &protocol.Counters{}, note: o.Note}
-	traffic := &protocol.SharedCounters{}
+	f := &Fetcher{
+		settings: o.Settings, board: o.Board, note: o.Note, lastWrites: engineLastWrites,
+		counters: &protocol.Counters{}, traffic: &protocol.SharedCounters{},
+	}
 	if o.Board != nil {
-		f.counters, traffic = &o.Board.Counters, &o.Board.Shared
+		f.counters, f.traffic = &o.Board.Counters, &o.Board.Shared
+	}
+	if o.Warming != nil {
+		f.lastWrites = warmingLastWrites
 	}
 	if f.note == nil {
 		f.note = func(string) {}
@@ -74,11 +109,15 @@ func New(o Options) *Fetcher {
 	f.open = openfiles.New(o.Board)
 	f.limits = source.NewLimits(int(o.Settings.MaxInflight), int64(o.Settings.MaxBandwidth))
 	f.localLimits = source.NewLimits(min(max(int(o.Settings.MaxInflight)/4, 2), 64), 0)
-	f.folders = s3.NewFolders(o.Settings, f.limits, f.note)
-	f.shared = shared.New(o.Settings, f.limits, traffic, f.note)
+	f.folders = s3.NewFolders(o.Settings, f.note)
+	f.shared = shared.New(o.Settings, f.traffic, f.note)
+	wrap := func(b source.Backend) source.Backend { return f.shared.Wrap(source.Limited(b, f.limits)) }
+	f.files, f.unshared = wrap(&f.posix), source.Limited(&f.posix, f.limits)
+	f.objects = wrap(cmp.Or(o.Objects, s3.NewBackend(o.Settings, namedByURL)))
+	f.direct = wrap(cmp.Or(o.Objects, s3.NewBackend(o.Settings, behindMount)))
 	f.cache = &cache{
-		dir: o.Settings.CacheDir, size: int64(o.Settings.CacheSize),
-		board: o.Board, counters: f.counters, note: f.note, tried: make(chan struct{}),
+		dir: o.Settings.CacheDir, size: int64(o.Settings.CacheSize), warming: o.Warming,
+		board: o.Board, counters: f.counters, note: f.note, needed: make(chan struct{}, 1), tried: make(chan struct{}),
 	}
 	return f
 }
@@ -86,13 +125,16 @@ func New(o Options) *Fetcher {
 // Run keeps the cache directory and the shared store open until ctx ends. It closes the directory once released is closed too.
 func (f *Fetcher) Run(ctx context.Context, released <-chan struct{}) {
 	var sharing sync.WaitGroup
-	sharing.Go(func() { f.shared.Run(ctx, lastWrites) })
+	sharing.Go(func() { f.shared.Run(ctx, f.lastWrites) })
 	f.cache.run(ctx, released)
 	sharing.Wait()
 }
 
 // Store returns the cache directory, or nil while there is none.
 func (f *Fetcher) Store() *disk.Store { return f.cache.store.Load() }
+
+// CacheDir returns the directory that was opened or tried, or "" if none was needed. It holds once Run has returned.
+func (f *Fetcher) CacheDir() string { return f.cache.opened }
 
 // Await waits for the first attempt to open the cache directory, and returns it unless it is missing or keeps failing.
 func (f *Fetcher) Await(ctx context.Context) *disk.Store { return f.cache.await(ctx) }
@@ -121,16 +163,28 @@ func (f *Fetcher) SharedSamples() *shared.Tier {
 }
 
 // Stat checks a file at its source. If the cache has a version of it, the server is asked and not the kernel's memory of it.
-func (f *Fetcher) Stat(ctx context.Context, path string) (file source.File, err error) {
-	err = f.limits.Request(ctx, func() error {
-		file, err = f.places.Look(path, f.hasCopy)
-		return err
-	})
-	return file, err
+func (f *Fetcher) Stat(ctx context.Context, name string) (source.File, error) {
+	return f.Backend(name).Stat(ctx, name, f.hasCopy)
 }
 
+// Backend returns the way to a path or a URL.
+func (f *Fetcher) Backend(name string) source.Backend {
+	if source.IsURL(name) {
+		return f.objects
+	}
+	return f.files
+}
+
+// Locate resolves the folders of an absolute path, and leaves its last part alone.
+func (f *Fetcher) Locate(path string) (source.Place, error) { return f.posix.Locate(path) }
+
+// SharedTraffic returns the counters of what has been exchanged with the shared store.
+func (f *Fetcher) SharedTraffic() *protocol.SharedCounters { return f.traffic }
+
 // Remote reports whether a file is on storage from which a copy is a gain.
-func (f *Fetcher) Remote(file *source.File) bool { return f.mounts.remote(file, f.hasCopy) }
+func (f *Fetcher) Remote(file *source.File) bool {
+	return file.IsObject() || f.mounts.remote(file, f.hasCopy)
+}
 
 // KeepsPages reports whether pages loaded on a file's mount are still there for a later open.
 func (f *Fetcher) KeepsPages(ctx context.Context, file *source.File) bool {
@@ -140,18 +194,19 @@ func (f *Fetcher) KeepsPages(ctx context.Context, file *source.File) bool {
 }
 
 // List returns a folder's names in their stored order, those of folders with a final slash.
-func (f *Fetcher) List(ctx context.Context, folder string) (names []string, err error) {
-	err = f.limits.Request(ctx, func() error {
-		names = source.List(folder)
-		return nil
-	})
-	return names, err
+// Of a folder that cannot be read it returns what it got. It fails only if ctx ends.
+func (f *Fetcher) List(ctx context.Context, folder string) ([]string, error) {
+	names, _ := source.Names(ctx, f.files, folder)
+	return names, ctx.Err()
 }
 
 // DatasetName returns the name under which the cache lists the files below a folder, which may be empty.
 func (f *Fetcher) DatasetName(folder string) string {
+	if config.IsS3(folder) {
+		return folder
+	}
 	if folder != "" {
-		if place, err := f.places.Locate(folder + "/-"); err == nil {
+		if place, err := f.posix.Locate(folder + "/-"); err == nil {
 			return filepath.Dir(place.Real)
 		}
 	}
@@ -201,7 +256,7 @@ func (f *Fetcher) hasCopy(place source.Place) bool {
 func (f *Fetcher) forgetStalePlaces(generation uint32) {
 	now, period := protocol.Now(), max(time.Duration(f.settings.Revalidate), time.Second)
 	if generation != f.generation.Load() || now-f.resolvedAt.Load() > int64(period) {
-		f.places.Forget()
+		f.posix.Forget()
 		f.generation.Store(generation)
 		f.resolvedAt.Store(now)
 	}

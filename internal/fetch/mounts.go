@@ -15,7 +15,7 @@ import (
 
 // mounts chooses between the two fast paths, copying and warming, by what a mount is and how it behaves.
 type mounts struct {
-	known     sync.Map // of *behaviour, by mountKey
+	known     sync.Map // of *behavior, by mountKey
 	anyRemote atomic.Bool
 	// allRemote lets tests copy local files, with no mount's cost in the way.
 	allRemote bool
@@ -33,7 +33,7 @@ type cacheDisk struct {
 	mount  host.Mount
 }
 
-type behaviour struct {
+type behavior struct {
 	// apart reports whether the mount is on another disk than the cache.
 	apart func() bool
 
@@ -61,16 +61,16 @@ func (m *mounts) init(settings config.Settings, allRemote bool) {
 	})
 }
 
-func (m *mounts) of(place *source.Place) *behaviour {
+func (m *mounts) of(place *source.Place) *behavior {
 	key := mountKey{place.Mount, place.Origin}
 	b, ok := m.known.Load(key)
 	if !ok {
-		b, _ = m.known.LoadOrStore(key, &behaviour{apart: sync.OnceValue(func() bool {
+		b, _ = m.known.LoadOrStore(key, &behavior{apart: sync.OnceValue(func() bool {
 			cache := m.cacheDisk()
 			return cache.folder != "" && !host.ReadMounts().SameDisk(key.Mount, cache.mount)
 		})})
 	}
-	return b.(*behaviour)
+	return b.(*behavior)
 }
 
 // remote reports whether a file is worth copying. On a disk, one that has a copy is, whatever the disk measures now.
@@ -91,7 +91,7 @@ func (m *mounts) remote(f *source.File, hasCopy func(source.Place) bool) bool {
 }
 
 // slowToReopen lets the mount's first readable file decide.
-func (b *behaviour) slowToReopen(path string) bool {
+func (b *behavior) slowToReopen(path string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.slow == nil {
@@ -104,7 +104,7 @@ func (b *behaviour) slowToReopen(path string) bool {
 	return *b.slow
 }
 
-func (b *behaviour) slowDisk(path, cacheFolder string) bool {
+func (b *behavior) slowDisk(path, cacheFolder string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.disk.Measure(path, cacheFolder) == source.Slow

@@ -19,6 +19,8 @@ const (
 	Ahead
 	// Urgent may evict anything that is not in use or pinned.
 	Urgent
+	// Unshared may evict whatever no other engine reads. It suits a caller that keeps all its leases.
+	Unshared
 )
 
 // Purpose says how much is to be done for a file.
@@ -33,11 +35,16 @@ const (
 	Lookup
 	// Inspect only finds out what the file is and where it lives.
 	Inspect
+	// Survey prepares a Warm: it finds where the bytes would come from, and leases a valid copy. It reads and evicts nothing.
+	Survey
+	// Warm copies a remote file and loads MaxLoad bytes. Unlike Prefetch it never settles for memory
+	// where a copy cannot be made, and says why in Result.Err.
+	Warm
 )
 
 // Request asks for one file.
 type Request struct {
-	// Path is absolute, and spelled as the job spells it.
+	// Path is absolute, and spelled as the job spells it, or else an s3:// URL.
 	Path string
 	// ID is the caller's name for the file in the tiers' eviction orders.
 	ID       uint64
@@ -47,6 +54,10 @@ type Request struct {
 	Dataset string
 	// Known is an earlier check to use in place of a new one, or nil.
 	Known *Check
+	// Fresh has a new check ask the server even if the cache has no version of the file.
+	Fresh bool
+	// Pin keeps the copy until it is unpinned.
+	Pin bool
 	// Generation makes links and mounts be resolved anew when it differs from the last request's.
 	Generation uint32
 	// MaxSize is the size past which the source's bytes are not read. A larger file's existing copy is still used.
@@ -57,7 +68,7 @@ type Request struct {
 	Damaged uint64
 }
 
-// Check is what a look at the source found.
+// Check is what a stat at the source found.
 type Check = source.File
 
 // Outcome is how a request ended.
@@ -78,9 +89,9 @@ const (
 	Reused
 	// Warmed means that the file stays where it is, and that its pages are in memory.
 	Warmed
-	// Checked means that nothing more was asked for: an Inspect, or an Answer for a local file.
+	// Checked means that nothing more was asked for: an Inspect, or an Answer or Survey for a file that gets no copy.
 	Checked
-	// Absent means that a Lookup found no valid copy.
+	// Absent means that a Lookup or Survey found no valid copy.
 	Absent
 	// TooLarge means that the file is over MaxSize and has no copy. Nothing was read or evicted.
 	TooLarge
@@ -103,6 +114,10 @@ type Result struct {
 	Lease Lease
 	// SourceBytes is how many bytes were read from the source, also by a request that then failed.
 	SourceBytes int64
+	// LoadedBytes is how many bytes of the file, or of its copy, had to be loaded into memory.
+	LoadedBytes int64
+	// PinnedBytes is the room of a pinned copy that a Survey found, also of another version.
+	PinnedBytes int64
 	Err         error
 }
 

@@ -5,49 +5,58 @@ import (
 	"errors"
 	"io"
 	"os"
-	"time"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"gofetch/internal/host"
 	"gofetch/internal/protocol"
 )
 
-// SettleTime covers coarse time stamps: within it a file can change again and look the same.
-const SettleTime = 2 * time.Second
+const (
+	// FileStripe is Lanes.Stripe for files on a mount.
+	FileStripe = 512 << 10
+	// streamLane is the shortest lane on a mount that streams. Such a mount reads up to 16 MiB past a lane's end.
+	streamLane = 32 << 20
+	// streamRead is the most that every FUSE mount takes in one request. The parts of a longer read may reach it out of order.
+	streamRead = 128 << 10
+)
 
-// FileStripe is Object.Stripe for files on a mount.
-const FileStripe = 512 << 10
-
-// File is a path as it has just been seen.
-type File struct {
-	Path string
-	Place
-	Stat        protocol.Stat
-	ThroughLink bool
-	// Direct is the file as its object store had it when it was seen, if the store has been asked.
-	Direct *Object
+// Mounts is the Backend for absolute paths. Its zero value is ready for use.
+type Mounts struct {
+	Places
+	meters sync.Map // host.Mount to *Meter
 }
 
-// Regular reports whether the path leads to an ordinary file.
-func (f *File) Regular() bool { return f.Stat.Mode&unix.S_IFMT == unix.S_IFREG }
+// Streams reports whether a mount is known to keep one download for each handle, which a read out
+// of order abandons. Kubernetes drivers mount buckets with no name after "fuse".
+func Streams(m host.Mount) bool { return m.ShowsBucket() || m.Type == "fuse" }
 
-// Folder reports whether the path leads to a directory.
-func (f *File) Folder() bool { return f.Stat.Mode&unix.S_IFMT == unix.S_IFDIR }
-
-// Settled reports whether the file was last written long enough ago to be copied.
-func (f *File) Settled() bool { return time.Since(time.Unix(0, f.Stat.Modified)).Abs() >= SettleTime }
-
-// Object returns the file for reading through its mount.
-func (f *File) Object() Object {
-	facts, path := f.Stat, f.Path
-	current, untagged := f.versions()
-	return Object{Name: f.Name, Version: current, Untagged: untagged, Size: facts.Size, Stripe: FileStripe, Open: func(context.Context) (Reader, error) {
-		fd, err := Open(path)
-		if err != nil {
-			return nil, err
+// lanes says how the files of a remote mount are read in parallel.
+func (m *Mounts) lanes(mount host.Mount) Lanes {
+	meter, known := m.meters.Load(mount)
+	if !known {
+		fresh := &Meter{}
+		if Streams(mount) {
+			fresh.leastLane = streamLane
 		}
-		return &fileReader{fd, path, facts}, nil
-	}}
+		meter, _ = m.meters.LoadOrStore(mount, fresh)
+	}
+	return Lanes{FileStripe, meter.(*Meter)}
+}
+
+// Stat implements Backend.
+func (m *Mounts) Stat(_ context.Context, path string, fresh func(Place) bool) (File, error) {
+	return m.stat(path, fresh)
+}
+
+// Open implements Backend.
+func (m *Mounts) Open(_ context.Context, file *File) (Reader, error) {
+	fd, err := Open(file.Path)
+	if err != nil {
+		return nil, err
+	}
+	return &fileReader{fd: fd, path: file.Path, stat: file.Stat, mount: file.Mount, mounts: m}, nil
 }
 
 // Open opens a file for reading, as a raw descriptor. It does not wait if the file has become a pipe.
@@ -64,45 +73,76 @@ func Open(path string) (int, error) {
 }
 
 type fileReader struct {
-	fd    int
-	path  string
-	facts protocol.Stat
+	fd     int
+	path   string
+	stat   protocol.Stat
+	mount  host.Mount
+	mounts *Mounts
+	// direct says that reads pass the page cache by, and refused that the mount has not allowed that.
+	direct, refused bool
+	streams         bool
 }
 
-func (r *fileReader) Range(_ context.Context, offset, length int64) (io.ReadCloser, error) {
-	return &fileRange{r, offset, offset, offset + length}, nil
-}
+func (r *fileReader) Lanes() Lanes { return r.mounts.lanes(r.mount) }
 
-func (r *fileReader) Piece(_ context.Context, into []byte, offset int64) error {
-	size := int64(len(into))
-	if size < r.facts.Size {
-		_ = unix.Fadvise(r.fd, 0, 0, unix.FADV_RANDOM) // what follows may be another machine's to read
-		defer func() { _ = unix.Fadvise(r.fd, offset, size, unix.FADV_DONTNEED) }()
+// prepare turns the page cache off where it would cost requests. On FUSE the kernel's readahead
+// reaches the mount out of order and runs into the next lane, and each open may drop pages that
+// another lane has not yet copied. A whole file on a mount that does not stream gains from it.
+func (r *fileReader) prepare(length int64) {
+	r.streams = Streams(r.mount)
+	partial := length < r.stat.Size
+	if !r.direct && !r.refused && r.mount.IsFUSE() && (partial || r.streams && length > streamRead/8) {
+		r.setDirect(true)
 	}
-	if _, err := io.ReadFull(&fileRange{r, offset, offset, offset + size}, into); err != nil {
+}
+
+func (r *fileReader) setDirect(on bool) {
+	flags := unix.O_NONBLOCK
+	if on {
+		flags |= unix.O_DIRECT
+	}
+	_, err := unix.FcntlInt(uintptr(r.fd), unix.F_SETFL, flags)
+	r.direct = on && err == nil
+	r.refused = !r.direct
+}
+
+func (r *fileReader) Range(ctx context.Context, offset, length int64) (io.ReadCloser, error) {
+	r.prepare(length)
+	return &fileRange{r, ctx, offset, offset, offset + length}, nil
+}
+
+func (r *fileReader) Piece(ctx context.Context, into []byte, offset int64) error {
+	size := int64(len(into))
+	r.prepare(size)
+	if size < r.stat.Size && !r.direct {
+		_ = unix.Fadvise(r.fd, 0, 0, unix.FADV_RANDOM) // what follows may be another machine's to read
+	}
+	piece := &fileRange{r, ctx, offset, offset, offset + size}
+	defer piece.Close()
+	if _, err := io.ReadFull(piece, into); err != nil {
 		return err
 	}
 	return r.unchanged()
 }
 
-// Finish drops the source's pages too, so that the data is not in memory twice.
 func (r *fileReader) Finish() error {
 	defer unix.Close(r.fd)
-	_ = unix.Fadvise(r.fd, 0, 0, unix.FADV_DONTNEED)
 	return r.unchanged()
 }
 
 func (r *fileReader) unchanged() error {
 	// Asking for the access time, which the reads made stale, would cost a round trip.
 	after, err := stat(r.fd, "", unix.AT_EMPTY_PATH, unix.STATX_MODE|unix.STATX_SIZE|unix.STATX_MTIME|unix.STATX_CTIME)
-	if err == nil && version(&after) != version(&r.facts) {
+	if err == nil && version(&after) != version(&r.stat) {
 		return ErrChanging
 	}
 	return err
 }
 
+// fileRange drops the source's pages behind it, so that the data is not in memory twice.
 type fileRange struct {
 	*fileReader
+	ctx           context.Context
 	kept, at, end int64
 }
 
@@ -111,13 +151,22 @@ func (r *fileRange) Read(data []byte) (int, error) {
 	if r.at == r.end {
 		return 0, io.EOF
 	}
-	if r.at-r.kept >= dropEvery {
-		_ = unix.Fadvise(r.fd, r.kept, r.at-r.kept, unix.FADV_DONTNEED)
-		r.kept = r.at
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
 	}
-	n, err := unix.Pread(r.fd, data[:min(int64(len(data)), r.end-r.at)], r.at)
+	if r.at-r.kept >= dropEvery {
+		r.dropPages()
+	}
+	length := min(int64(len(data)), r.end-r.at)
+	if r.streams {
+		length = min(length, streamRead)
+	}
+	n, err := unix.Pread(r.fd, data[:length], r.at)
 	switch {
 	case errors.Is(err, unix.EINTR):
+		return 0, nil
+	case errors.Is(err, unix.EINVAL) && r.direct:
+		r.setDirect(false) // the mount hands reads to a disk, which wants them aligned
 		return 0, nil
 	case err != nil:
 		return 0, &os.PathError{Op: "read", Path: r.path, Err: err}
@@ -128,4 +177,14 @@ func (r *fileRange) Read(data []byte) (int, error) {
 	return n, nil
 }
 
-func (*fileRange) Close() error { return nil }
+func (r *fileRange) dropPages() {
+	if !r.direct && r.at > r.kept {
+		_ = unix.Fadvise(r.fd, r.kept, r.at-r.kept, unix.FADV_DONTNEED)
+	}
+	r.kept = r.at
+}
+
+func (r *fileRange) Close() error {
+	r.dropPages()
+	return nil
+}

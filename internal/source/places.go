@@ -111,22 +111,22 @@ func (p *Places) Locate(path string) (Place, error) {
 	return p.place(folder + path[cut:]), nil
 }
 
-// Look checks a file at its source. Where cached says that there may be a copy to vouch for, it
-// asks the server and not the kernel's own cache of attributes, whose age would add to the check's.
-func (p *Places) Look(path string, cached func(Place) bool) (File, error) {
+// stat checks a file at its source. Where fresh says so, it asks the server and not the kernel's
+// own cache of attributes, whose age would add to the check's.
+func (p *Places) stat(path string, fresh func(Place) bool) (File, error) {
 	place, err := p.Locate(path)
 	if err != nil {
 		return File{}, err
 	}
 	f := File{Path: path, Place: place}
-	look := func(flags int) (err error) {
-		if cached(f.Place) {
+	read := func(flags int) (err error) {
+		if fresh != nil && fresh(f.Place) {
 			flags |= unix.AT_STATX_FORCE_SYNC
 		}
 		f.Stat, err = stat(unix.AT_FDCWD, path, flags, unix.STATX_BASIC_STATS)
 		return err
 	}
-	if err := look(unix.AT_SYMLINK_NOFOLLOW); err != nil || f.Stat.Mode&unix.S_IFMT != unix.S_IFLNK {
+	if err := read(unix.AT_SYMLINK_NOFOLLOW); err != nil || f.Stat.Mode&unix.S_IFMT != unix.S_IFLNK {
 		return f, err
 	}
 	resolved, err := filepath.EvalSymlinks(place.Real)
@@ -134,5 +134,5 @@ func (p *Places) Look(path string, cached func(Place) bool) (File, error) {
 		return f, err
 	}
 	f.Place, f.ThroughLink = p.place(resolved), true
-	return f, look(0)
+	return f, read(0)
 }

@@ -1,100 +1,113 @@
 // Package source reads the data where it lives, within limits that protect a shared server.
+//
+// A kind of source is a Backend: Mounts here, and buckets in package s3. Limited, Retrying and the
+// shared store wrap one. Package sourcetest has the contract that all of them pass.
 package source
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
+	"time"
 
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
-	"golang.org/x/time/rate"
+	"golang.org/x/sys/unix"
+
+	"gofetch/internal/protocol"
 )
 
-// ErrChanging means that the source changed during a read, or so recently that it may still be changing.
-var ErrChanging = errors.New("the file is still being written")
+var (
+	// ErrChanging means that the source changed during a read, or so recently that it may still be changing.
+	ErrChanging = errors.New("the file is still being written")
+	// ErrUnavailable means that the source as a whole failed, rather than refused one file.
+	ErrUnavailable = errors.New("the store is unavailable")
+	// ErrBusy is an ErrUnavailable that may pass: the source throttled, timed out or broke off.
+	ErrBusy = fmt.Errorf("%w for now", ErrUnavailable)
+)
 
-// Object is one version of a file, as it has just been seen.
-type Object struct {
-	// Name identifies the file in the cache, for every job and every spelling of its path.
-	Name    string
-	Version uint64
-	// Untagged, unless 0, is the version without the mount's origin, as earlier releases stored it.
-	// It is set only where a copy that has it cannot be another origin's.
-	Untagged uint64
-	Size     int64
-	// Stripe is the least that is worth a request of its own when the file is read in parallel.
-	// It is a multiple of the cache's block size.
-	Stripe int64
-	Open   func(ctx context.Context) (Reader, error)
-	// Fallback, if set, is told why reading failed, and returns another way to the same file.
-	Fallback func(cause error) Object
+// Backend is a kind of source. A name is an absolute path, or a URL. It is safe for concurrent use.
+type Backend interface {
+	// Stat describes a file, following links. Where fresh is not nil and says so, no cached attributes are used.
+	Stat(ctx context.Context, name string, fresh func(Place) bool) (File, error)
+	// Open returns a handle on the version of a file that Stat or List described. The handle serves one lane.
+	Open(ctx context.Context, file *File) (Reader, error)
+	// List visits a folder's entries in their stored order until visit returns false. Unless after is empty, it
+	// starts behind the entry of that name. A source without real folders gives all files below, by names with slashes.
+	List(ctx context.Context, folder, after string, visit func(Entry) bool) error
 }
 
-// Reader reads an Object. Ranges may be read at once.
+// Reader is one handle on a file. It is not safe for concurrent use, and should be read in order.
 type Reader interface {
 	Range(ctx context.Context, offset, length int64) (io.ReadCloser, error)
-	// Piece reads a part and nothing beyond it, and fails if the bytes may not be of the Object's version.
+	// Piece reads a part and nothing beyond it, and fails if the bytes may not be of the file's version.
 	Piece(ctx context.Context, into []byte, offset int64) error
-	// Finish ends the reading, and fails if the bytes may not all be of the Object's version.
+	// Lanes says how the file is best read in parallel.
+	Lanes() Lanes
+	// Finish closes the handle, and fails if the bytes may not all be of the file's version.
 	Finish() error
 }
 
-// Relay is a Reader that takes what it can from a nearer tier. It spends the source's bandwidth itself, on the rest.
+// Relay is a Reader that takes what it can from a nearer tier.
 type Relay interface {
 	// Relayed returns how many bytes have come from that tier.
 	Relayed() int64
 }
 
-// Limits bound the requests in flight and the bytes a second. They are safe for concurrent use.
-type Limits struct {
-	requests  *semaphore.Weighted
-	bandwidth *rate.Limiter
+// Entry is a name in a folder.
+type Entry struct {
+	Name string
+	Type fs.FileMode // 0 for a regular file
+	// File is nil unless the listing says all that Stat would.
+	File *File
 }
 
-// NewLimits returns limits of so many requests and bytes a second, where 0 bytes means no limit.
-func NewLimits(requests int, bytesPerSecond int64) *Limits {
-	l := &Limits{requests: semaphore.NewWeighted(int64(requests))}
-	if bytesPerSecond > 0 {
-		l.bandwidth = rate.NewLimiter(rate.Limit(bytesPerSecond), int(max(1, bytesPerSecond/10)))
-	}
-	return l
+// StableAfter covers coarse time stamps: within it a file can change again and look the same.
+const StableAfter = 2 * time.Second
+
+// File is a file as it has just been seen. An object in a bucket has its URL for Path, Real and Name.
+type File struct {
+	Path string
+	Place
+	Stat        protocol.Stat
+	ThroughLink bool
+	// ETag and ObjectVersion identify the contents of an object in a bucket.
+	ETag          string
+	ObjectVersion uint64
+	// Direct is the object that a file in a mounted bucket shows, if the store has been asked.
+	Direct *File
 }
 
-// Request runs one request once there is room for it.
-func (l *Limits) Request(ctx context.Context, request func() error) error {
-	if err := l.requests.Acquire(ctx, 1); err != nil {
-		return err
+// Object describes an object in a bucket.
+func Object(url string, size, modified int64, etag string, version uint64) File {
+	return File{
+		Path: url, Place: Place{Real: url, Name: url}, ETag: etag, ObjectVersion: version,
+		Stat: protocol.Stat{Mode: unix.S_IFREG, Size: size, Modified: modified},
 	}
-	defer l.requests.Release(1)
-	return request()
 }
 
-// Spend waits until so many bytes may be read.
-func (l *Limits) Spend(ctx context.Context, bytes int64) error {
-	for l.bandwidth != nil && bytes > 0 {
-		n := min(bytes, int64(l.bandwidth.Burst()))
-		if err := l.bandwidth.WaitN(ctx, int(n)); err != nil {
-			return err
-		}
-		bytes -= n
-	}
-	return ctx.Err()
+// IsURL reports whether a name is an object's, and not an absolute path.
+func IsURL(name string) bool { return name != "" && name[0] != '/' }
+
+// IsObject reports whether the file is named by a URL.
+func (f *File) IsObject() bool { return IsURL(f.Path) }
+
+// Regular reports whether the path leads to an ordinary file.
+func (f *File) Regular() bool { return f.Stat.Mode&unix.S_IFMT == unix.S_IFREG }
+
+// Folder reports whether the path leads to a directory.
+func (f *File) Folder() bool { return f.Stat.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// Stable reports whether the file was last written long enough ago to be copied. An object is never seen half written.
+func (f *File) Stable() bool {
+	return f.IsObject() || time.Since(time.Unix(0, f.Stat.Modified)).Abs() >= StableAfter
 }
 
-// InLanes cuts a length into up to 32 runs of whole stripes, and reads each as a request of its
-// own. Each lane is one sequential stream, which is what servers and the kernel read ahead for.
-func (l *Limits) InLanes(ctx context.Context, length, stripe int64, read func(ctx context.Context, offset, length int64) error) error {
-	const mostLanes = 32
-	if length <= stripe {
-		return l.Request(ctx, func() error { return read(ctx, 0, length) })
+// Version returns the number under which the cache keeps the file's present contents. Untagged, unless 0,
+// is the number without the mount's origin, as earlier releases stored it, where that cannot be another origin's.
+func (f *File) Version() (current, untagged uint64) {
+	if f.IsObject() {
+		return f.ObjectVersion, 0
 	}
-	run := (length + mostLanes*stripe - 1) / (mostLanes * stripe) * stripe
-	lanes, ctx := errgroup.WithContext(ctx)
-	for offset := int64(0); offset < length; offset += run {
-		lanes.Go(func() error {
-			return l.Request(ctx, func() error { return read(ctx, offset, min(run, length-offset)) })
-		})
-	}
-	return lanes.Wait()
+	return f.versions()
 }

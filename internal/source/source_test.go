@@ -5,26 +5,27 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"pgregory.net/rapid"
 
 	"gofetch/internal/source"
 	"gofetch/internal/source/sourcetest"
 )
 
-func always(source.Place) bool { return true }
-
 func TestContract(t *testing.T) {
-	folder := t.TempDir()
-	var places source.Places
-	sourcetest.Run(t, folder, func(name string) (source.Object, error) {
-		f, err := places.Look(folder+"/"+name, always)
-		return f.Object(), err
-	})
+	for name, wrap := range map[string]func(source.Backend) source.Backend{
+		"plain":    func(b source.Backend) source.Backend { return b },
+		"limited":  func(b source.Backend) source.Backend { return source.Limited(b, source.NewLimits(2, 1<<30)) },
+		"retrying": func(b source.Backend) source.Backend { return source.Retrying(b, 2) },
+	} {
+		folder, memory := t.TempDir(), &sourcetest.Memory{}
+		t.Run(name+" mounts", func(t *testing.T) { sourcetest.Run(t, sourcetest.Showing(wrap(new(source.Mounts)), folder, folder)) })
+		t.Run(name+" memory", func(t *testing.T) { sourcetest.Run(t, memory.Subject(wrap(memory))) })
+		if memory.Handles.Load() != 0 {
+			t.Errorf("%s: %d handles were left open", name, memory.Handles.Load())
+		}
+	}
 }
 
 func TestEverySpellingHasOneName(t *testing.T) {
@@ -34,69 +35,48 @@ func TestEverySpellingHasOneName(t *testing.T) {
 	if err := errors.Join(os.Symlink("a/b", root+"/folder"), os.Symlink("folder/file", root+"/link")); err != nil {
 		t.Fatal(err)
 	}
-	var places source.Places
-	want, _ := places.Look(root+"/a/b/file", always)
+	var mounts source.Mounts
+	want, _ := mounts.Stat(t.Context(), root+"/a/b/file", nil)
 	for _, spelling := range []string{"/a//b/./file", "/c/../a/b/file", "/folder/file", "/folder/../b/file", "/link"} {
-		f, err := places.Look(root+spelling, always)
+		f, err := mounts.Stat(t.Context(), root+spelling, nil)
 		if err != nil || f.Name != want.Name || f.Real != root+"/a/b/file" || f.ThroughLink != (spelling == "/link") || !f.Regular() {
 			t.Errorf("%s: %+v, %v", spelling, f, err)
 		}
 	}
 	_, _ = os.Remove(root+"/folder"), os.Symlink("c", root+"/folder")
-	places.Forget()
-	if f, _ := places.Look(root+"/folder/file", always); f.Real != root+"/c/file" {
+	mounts.Forget()
+	if f, _ := mounts.Stat(t.Context(), root+"/folder/file", nil); f.Real != root+"/c/file" {
 		t.Errorf("after the link changed: %s", f.Real)
 	}
 }
 
-func TestAFileSettles(t *testing.T) {
+func TestAFileIsStableOnceItsTimeIsNotRecent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var f source.File
 		for age, want := range map[time.Duration]bool{0: false, time.Second: false, -time.Second: false, time.Minute: true, -time.Hour: true} {
-			if f.Stat.Modified = time.Now().Add(-age).UnixNano(); f.Settled() != want {
+			if f.Stat.Modified = time.Now().Add(-age).UnixNano(); f.Stable() != want {
 				t.Errorf("at an age of %v: want %v", age, want)
 			}
 		}
 	})
 }
 
-func TestLanesCoverALengthOnce(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		length, stripe := rapid.Int64Range(0, 1<<40).Draw(t, "length"), rapid.Int64Range(1, 1<<24).Draw(t, "stripe")
-		var mu sync.Mutex
-		lanes := map[int64]int64{}
-		_ = source.NewLimits(4, 0).InLanes(context.Background(), length, stripe, func(_ context.Context, offset, length int64) error {
-			mu.Lock()
-			defer mu.Unlock()
-			lanes[offset] += length
-			return nil
-		})
-		var at int64
-		for range len(lanes) {
-			if at%stripe != 0 {
-				t.Fatalf("a lane starts at %d", at)
-			}
-			at += lanes[at]
-		}
-		if at != length || len(lanes) > 32 {
-			t.Fatalf("%d lanes reach %d", len(lanes), at)
-		}
-	})
-}
-
 func TestLimitsBind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		limits, began := source.NewLimits(4, 1000), time.Now()
-		_ = limits.InLanes(t.Context(), 12, 1, func(context.Context, int64, int64) error {
-			time.Sleep(time.Second)
+		store := &sourcetest.Memory{Before: func(_ context.Context, operation string) error {
+			if operation == "stat" {
+				time.Sleep(time.Second)
+			}
 			return nil
-		})
-		if took := time.Since(began); took != 3*time.Second {
-			t.Errorf("twelve requests, four at a time, took %v of the simulated clock", took)
+		}}
+		file, began := store.Put(url, make([]byte, 5100)), time.Now()
+		b := source.Limited(store, source.NewLimits(4, 1000))
+		if statAll(t, b, 12, 1); time.Since(began) != 3*time.Second {
+			t.Errorf("twelve requests, four at a time, took %v of the simulated clock", time.Since(began))
 		}
-		_ = limits.Spend(t.Context(), 5100)
-		if took := time.Since(began).Round(time.Millisecond); took != 8*time.Second {
-			t.Errorf("a burst and five seconds' bytes ended at %v", took)
+		_, err := sourcetest.ReadAll(t.Context(), b, file)
+		if took := time.Since(began).Round(time.Millisecond); err != nil || took != 8*time.Second {
+			t.Errorf("a burst and five seconds' bytes ended at %v: %v", took, err)
 		}
 	})
 }

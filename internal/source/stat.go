@@ -33,7 +33,7 @@ func version(f *protocol.Stat) uint64 {
 	return binary.LittleEndian.Uint64(sum[:])
 }
 
-// versions returns Object.Version, which covers the mount's origin, and Object.Untagged.
+// versions is Version for a file on a mount.
 func (f *File) versions() (tagged, untagged uint64) {
 	stamps := host.Stamps{Inode: f.Stat.Inode, Modified: f.Stat.Modified, Changed: f.Stat.Changed}
 	plain := version(&f.Stat)

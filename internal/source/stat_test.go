@@ -35,7 +35,7 @@ func TestFilesAreCheckedWhereStatxIsRefused(t *testing.T) {
 	if err := os.WriteFile(path, []byte("data"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	want, err := new(Places).Look(path, always)
+	want, err := new(Places).stat(path, always)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -48,10 +48,17 @@ func TestFilesAreCheckedWhereStatxIsRefused(t *testing.T) {
 			if err := unix.Statx(unix.AT_FDCWD, path, 0, 0, &unix.Statx_t{}); !errors.Is(err, answer) {
 				t.Fatal("the filter does not work:", err)
 			}
-			if got, err := new(Places).Look(path, always); err != nil || got.Stat != want.Stat || got.Name != want.Name {
+			if got, err := new(Places).stat(path, always); err != nil || got.Stat != want.Stat || got.Name != want.Name {
 				t.Errorf("got %+v, %v; want %+v", got, err, want)
 			}
-			if _, err := new(Places).Look(path+"-missing", always); !errors.Is(err, os.ErrNotExist) {
+			reader, err := new(Mounts).Open(t.Context(), &want)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if err := reader.Finish(); err != nil {
+				t.Errorf("the check at the end of a copy gave %v", err)
+			}
+			if _, err := new(Places).stat(path+"-missing", always); !errors.Is(err, os.ErrNotExist) {
 				t.Errorf("a missing file gave %v", err)
 			}
 		})

@@ -4,46 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/dustin/go-humanize"
 
 	"gofetch/internal/cache/disk"
 	"gofetch/internal/config"
+	"gofetch/internal/fetch"
 	"gofetch/internal/host"
-	"gofetch/internal/source"
-	"gofetch/internal/stage"
 )
-
-// look stats a path. If fresh, it asks the server rather than the kernel's memory of it.
-func (w *warming) look(ctx context.Context, path string, fresh bool) (seen source.File, err error) {
-	err = w.limits.Request(ctx, func() error {
-		seen, err = w.places.Look(path, func(source.Place) bool { return fresh })
-		return err
-	})
-	return seen, err
-}
-
-// once returns the answer to a question about a mount, and asks it only of the first file.
-func (w *warming) once(question string, mount host.Mount, ask func() bool) bool {
-	type key struct {
-		question string
-		mount    host.Mount
-	}
-	answer, known := w.mounts.Load(key{question, mount})
-	if !known {
-		answer, _ = w.mounts.LoadOrStore(key{question, mount}, sync.OnceValue(ask))
-	}
-	return answer.(func() bool)()
-}
-
-// remote agrees with the engine, which would otherwise not look for the copies.
-func (w *warming) remote(f *source.File) bool {
-	return f.Mount.Kind() == host.Remote || f.Mount.Kind() == host.Unknown && w.once("remote", f.Mount, func() bool {
-		slow, _ := source.SlowToReopen(f.Path) // an unreadable file is reported when it is read
-		return slow
-	})
-}
 
 func (w *warming) check(ctx context.Context, it *item) error {
 	defer w.Progress.Checked.Add(1)
@@ -51,53 +19,29 @@ func (w *warming) check(ctx context.Context, it *item) error {
 	if err != nil {
 		it.toDisk, it.toMemory = false, false
 	}
-	return w.settle(ctx, err)
+	return w.record(ctx, err)
 }
 
 // examine finds a file's size and its way, and leases its copy if there is one.
 func (w *warming) examine(ctx context.Context, it *item) error {
-	var object source.Object
-	if it.stored != nil {
-		client, _ := w.client() // it has listed the object
-		object, it.remote = client.Object(*it.stored), true
-	} else {
-		seen, err := w.look(ctx, it.name, false)
-		if err != nil {
-			return err
-		}
-		if !seen.Regular() || seen.Mount.Kind() == host.Virtual || w.settings.Exclude.Match(seen.Real) {
-			w.skip()
-			return nil
-		}
-		if object, it.remote = seen.Object(), w.remote(&seen); it.remote && w.settings.CacheSize != 0 {
-			if object, err = w.folders.Object(ctx, &seen); err != nil {
-				return err
-			}
-			it.direct = seen.Direct
-		}
+	found := w.fetch(ctx, fetch.Request{Path: it.name, Purpose: fetch.Survey, Dataset: it.root, Known: it.listed()}, nil)
+	if found.Err != nil {
+		return found.Err
 	}
-	if !w.first(disk.KeyOf(object.Name)) {
+	kept := found.Check
+	if kept.Direct != nil {
+		it.direct, kept = kept, kept.Direct
+	}
+	if found.Outcome == fetch.Ignored || !w.first(disk.KeyOf(kept.Name)) {
 		w.skip()
 		return nil
 	}
+	it.size, it.remote, it.present = kept.Stat.Size, found.Remote, found.Outcome == fetch.Reused
 	if err := w.route(it); err != nil {
 		return fatal{err}
 	}
-	it.size = object.Size
 	w.count(&w.result.Selected, it.size)
-	if !it.toDisk {
-		return nil
-	}
-	store, row, err := w.cache.open(it.root)
-	if err != nil {
-		return err
-	}
-	found, err := store.Find(stage.Placement{Dataset: row}.Request(object))
-	if err != nil {
-		return cacheFailure(err)
-	}
-	it.present = found.Present
-	w.pinned.Add(found.Pinned)
+	w.pinned.Add(found.PinnedBytes)
 	return nil
 }
 
@@ -114,7 +58,7 @@ func (w *warming) route(it *item) error {
 	it.toMemory = !it.toDisk || w.Into == Memory
 	switch {
 	case it.toDisk:
-	case it.remote && (it.stored != nil || w.Into == Disk || w.Pin):
+	case it.remote && (it.object != nil || w.Into == Disk || w.Pin):
 		return errors.New("this needs the cache directory, which --cache-size 0 turns off")
 	case w.Into == Disk:
 		return fmt.Errorf("%s is on local storage, where jobs read it in place and would never open a copy; leave out --into disk to load it into memory", it.name)
@@ -150,10 +94,7 @@ func (w *warming) admit() error {
 	if onDisk.Files == 0 {
 		return nil
 	}
-	store, _, err := w.cache.open(w.items[0].root)
-	if err != nil {
-		return err
-	}
+	store := w.fetcher.Store()
 	room, err := store.Room()
 	if err != nil {
 		return cacheFailure(err)

@@ -20,7 +20,7 @@ import (
 
 	"gofetch/internal/config"
 	"gofetch/internal/host"
-	"gofetch/internal/source/s3"
+	"gofetch/internal/source"
 )
 
 const wildcards = "*?[{"
@@ -39,7 +39,7 @@ func (w *warming) gather(ctx context.Context) error {
 		if errors.Is(err, fs.ErrNotExist) && tidy(name) != name {
 			err = w.expand(ctx, tidy(name))
 		}
-		return w.settle(ctx, err)
+		return w.record(ctx, err)
 	})
 	if err != nil {
 		return err
@@ -79,9 +79,9 @@ func (w *warming) expand(ctx context.Context, name string) error {
 	if config.IsS3(base + name) {
 		return w.expandURL(ctx, base+name)
 	}
-	var facts fs.FileInfo
-	err := w.limits.Request(ctx, func() (err error) {
-		facts, err = os.Stat(base + name)
+	var info fs.FileInfo
+	err := w.fetcher.Limits().Request(ctx, func() (err error) {
+		info, err = os.Stat(base + name)
 		return err
 	})
 	pattern := ""
@@ -90,13 +90,13 @@ func (w *warming) expand(ctx context.Context, name string) error {
 		if !doublestar.ValidatePattern(pattern) {
 			return fmt.Errorf("%s: %w, and %q is not a valid pattern", base+name, fs.ErrNotExist, pattern)
 		}
-		facts, err = os.Stat(base + name)
+		info, err = os.Stat(base + name)
 	}
 	if err != nil {
 		return err
 	}
-	if pattern == "" && !facts.IsDir() {
-		place, err := w.places.Locate(base + name)
+	if pattern == "" && !info.IsDir() {
+		place, err := w.fetcher.Locate(base + name)
 		if err == nil {
 			w.add(&item{name: place.Real})
 		}
@@ -167,7 +167,7 @@ func (w *warming) walk(ctx context.Context, root, pattern string) error {
 				}
 			}
 			found = found || err != nil
-			return w.settle(ctx, err)
+			return w.record(ctx, err)
 		})
 		if err != nil {
 			return err
@@ -181,26 +181,23 @@ func (w *warming) walk(ctx context.Context, root, pattern string) error {
 }
 
 func (w *warming) readFolder(ctx context.Context, f *folder) (files []string, folders []*folder, err error) {
-	var entries []fs.DirEntry
-	err = w.limits.Request(ctx, func() (err error) {
-		entries, err = os.ReadDir(f.real)
-		return err
-	})
 	var mu sync.Mutex
 	var links []string
-	for _, entry := range entries {
-		switch name := entry.Name(); {
-		case entry.IsDir():
+	mounts := w.fetcher.Backend(f.real)
+	err = mounts.List(ctx, f.real, "", func(entry source.Entry) bool {
+		switch name := entry.Name; {
+		case entry.Type.IsDir():
 			folders = append(folders, &folder{f.below + name + "/", filepath.Join(f.real, name), f})
-		case entry.Type().IsRegular():
+		case entry.Type.IsRegular():
 			files = append(files, name)
-		case entry.Type() == fs.ModeSymlink:
+		case entry.Type == fs.ModeSymlink:
 			links = append(links, name)
 		}
-	}
+		return true
+	})
 	// A dataset can be all links, and each is a round trip.
 	linkErr := inParallel(ctx, min(w.depth(), 32), links, func(ctx context.Context, name string) error {
-		seen, err := w.look(ctx, filepath.Join(f.real, name), false)
+		seen, err := mounts.Stat(ctx, filepath.Join(f.real, name), nil)
 		mu.Lock()
 		defer mu.Unlock()
 		if err != nil || !seen.Folder() {
@@ -229,20 +226,13 @@ func (w *warming) expandURL(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	client, err := w.client()
-	if err != nil {
-		return err
-	}
-	var one *s3.Info
+	var one *source.File
 	var refused error
 	if u.Key != "" && !strings.HasSuffix(u.Key, "/") {
-		refused = w.limits.Request(ctx, func() error {
-			info, err := client.Stat(ctx, u)
-			if err == nil {
-				one = &info
-			}
-			return err
-		})
+		var file source.File
+		if file, refused = w.fetcher.Backend(name).Stat(ctx, u.String(), nil); refused == nil {
+			one = &file
+		}
 		if errors.Is(refused, fs.ErrNotExist) {
 			refused = nil
 		} else if refused != nil && !errors.Is(refused, fs.ErrPermission) {
@@ -251,15 +241,15 @@ func (w *warming) expandURL(ctx context.Context, name string) error {
 	}
 	found := false
 	// Some tools mark a folder by an empty object of its name.
-	if one == nil || one.Size == 0 {
-		if found, err = w.listURL(ctx, client, u.Join(""), ""); !found && err == nil && one == nil && strings.ContainsAny(u.Key, wildcards) {
+	if one == nil || one.Stat.Size == 0 {
+		if found, err = w.listURL(ctx, u.Join(""), ""); !found && err == nil && one == nil && strings.ContainsAny(u.Key, wildcards) {
 			cut := strings.LastIndexByte(u.Key[:strings.IndexAny(u.Key, wildcards)], '/') + 1
-			found, err = w.listURL(ctx, client, config.S3URL{Bucket: u.Bucket, Key: u.Key[:cut]}, u.Key[cut:])
+			found, err = w.listURL(ctx, config.S3URL{Bucket: u.Bucket, Key: u.Key[:cut]}, u.Key[cut:])
 		}
 	}
 	switch {
 	case one != nil && !found:
-		w.add(&item{name: u.String(), stored: one})
+		w.add(objectItem(one, ""))
 		return nil
 	case err == nil && !found:
 		return cmp.Or(refused, error(nothingAt(u.String())))
@@ -267,15 +257,14 @@ func (w *warming) expandURL(ctx context.Context, name string) error {
 	return err
 }
 
-func (w *warming) listURL(ctx context.Context, client *s3.Client, u config.S3URL, pattern string) (found bool, err error) {
+func (w *warming) listURL(ctx context.Context, u config.S3URL, pattern string) (found bool, err error) {
 	root := strings.TrimSuffix(u.String(), "/")
-	err = w.limits.Request(ctx, func() error {
-		return client.List(ctx, u, func(info s3.Info) {
-			if matches(pattern, strings.TrimPrefix(info.URL.Key, u.Key)) {
-				found = true
-				w.add(&item{name: info.URL.String(), root: root, stored: &info})
-			}
-		})
+	err = w.fetcher.Backend(root).List(ctx, u.String(), "", func(entry source.Entry) bool {
+		if matches(pattern, entry.Name) {
+			found = true
+			w.add(objectItem(entry.File, root))
+		}
+		return true
 	})
 	return found, err
 }

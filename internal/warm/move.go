@@ -9,40 +9,35 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	"golang.org/x/sys/unix"
 
-	"gofetch/internal/cache/disk"
-	"gofetch/internal/cache/pagecache"
+	"gofetch/internal/fetch"
 	"gofetch/internal/source"
-	"gofetch/internal/stage"
 )
 
-// underWay bounds the bytes of files that have been begun, which are what an interruption loses.
-const underWay = 1 << 30
+const (
+	// underWay bounds the bytes of files that have been begun, which are what an interruption loses.
+	underWay = 1 << 30
+	// changingTries is how often a file is tried that has changed since it was checked, or has only just been written.
+	changingTries = 3
+)
 
 func (w *warming) moveAll(ctx context.Context) error {
 	begun := semaphore.NewWeighted(underWay)
-	copies := source.NewLimits(64, 0) // the source's limits do not bind reads of the cache's own disk
 	return inParallel(ctx, w.depth(), w.items, func(ctx context.Context, it *item) error {
+		if it.present && !it.toMemory && !w.Pin {
+			w.count(&w.result.Present, it.size)
+			return nil
+		}
 		weight := min(it.size, underWay/4)
 		if err := begun.Acquire(ctx, weight); err != nil {
 			return err
 		}
 		defer begun.Release(weight)
-		err := w.move(ctx, it, copies)
-		if errors.Is(err, stage.ErrDatabase) {
-			w.skip()
-			w.note("SQLite and LMDB databases were left alone, since jobs never read them from a copy")
-			return nil
-		}
-		if _, named := errors.AsType[*fs.PathError](err); err != nil && !named && it.stored == nil && !errors.As(err, &fatal{}) {
-			err = fmt.Errorf("%s: %w", it.name, err)
-		}
-		return w.settle(ctx, err)
+		return w.record(ctx, w.tally(it, w.move(ctx, it)))
 	})
 }
 
-func (w *warming) move(ctx context.Context, it *item, copies *source.Limits) (err error) {
+func (w *warming) move(ctx context.Context, it *item) fetch.Result {
 	var moved atomic.Int64
 	progress := func(bytes int64) {
 		moved.Add(bytes)
@@ -51,118 +46,56 @@ func (w *warming) move(ctx context.Context, it *item, copies *source.Limits) (er
 	if !it.present || it.toMemory {
 		defer func() { w.Progress.Moved.Add(it.size - moved.Load()) }()
 	}
-	path, limits, tally := it.name, w.limits, &w.result.Present
-	if it.toDisk && (!it.present || it.toMemory || w.Pin) {
-		var fetched bool
-		if path, fetched, err = w.copy(ctx, it, progress); err != nil {
-			return err
-		}
-		if limits = copies; fetched {
-			tally, progress = &w.result.Fetched, func(int64) {}
-		}
-		if w.Pin {
-			w.count(&w.result.Pinned, it.size)
-		}
+	request := fetch.Request{Path: it.name, Purpose: fetch.Warm, Priority: fetch.Unshared, Dataset: it.root, Pin: w.Pin, Known: it.direct}
+	// A listing does not show that an object may be read, which the shared store needs to know.
+	if !w.settings.Sharing.Store.On() && it.object != nil {
+		request.Known = it.listed()
 	}
 	if it.toMemory {
-		inPlace := it.remote && !it.toDisk
-		loaded, err := load(ctx, limits, path, it.size, inPlace, progress)
-		if err != nil {
-			return err
+		request.MaxLoad = max(it.size, 1)
+	}
+	for try := 1; ; try++ {
+		result := w.fetch(ctx, request, progress)
+		if result.Outcome != fetch.Changing || try == changingTries {
+			return result
 		}
-		if inPlace && it.size > 0 {
-			if err := w.checkKept(path); err != nil {
-				return err
+		if request.Known, request.Fresh = nil, true; result.Check != nil && !result.Check.Stable() {
+			select {
+			case <-time.After(time.Until(time.Unix(0, result.Check.Stat.Modified).Add(source.StableAfter))):
+			case <-ctx.Done():
 			}
 		}
-		if loaded && tally == &w.result.Present {
-			tally = &w.result.Loaded
-		}
 	}
-	w.count(tally, it.size)
-	return nil
 }
 
-// copy tries once more if the file has changed since it was checked, or has only just been written.
-func (w *warming) copy(ctx context.Context, it *item, progress func(int64)) (path string, fetched bool, err error) {
-	store, row, err := w.cache.open(it.root)
-	if err != nil {
-		return "", false, err
-	}
-	placement := stage.Placement{Dataset: row, Need: disk.Unshared, Pin: w.Pin, Progress: progress}
-	for _, again := range []bool{false, true} {
-		var object source.Object
-		var copied stage.Copy
-		if object, err = w.object(ctx, it, again); err == nil {
-			copied, err = stage.ToDisk(ctx, store, w.limits, object, placement)
+// tally counts a file that has been moved, or returns why it was not.
+func (w *warming) tally(it *item, result fetch.Result) error {
+	err := result.Err
+	switch {
+	case errors.Is(err, fetch.ErrDatabase):
+		w.skip()
+		w.note("SQLite and LMDB databases were left alone, since jobs never read them from a copy")
+		return nil
+	case errors.Is(err, fetch.ErrForgetsPages):
+		return fatal{fmt.Errorf("%s forgets a file's cached pages whenever it is opened, so only copies help; leave out --cache-size 0", result.Check.Mount.Point)}
+	case result.Outcome == fetch.NoRoom:
+		return fatal{errors.New("the cache has no more room: running jobs are using the rest of it, or have lowered its budget; `gofetch cache ls` shows what is in use")}
+	case err != nil:
+		if _, named := errors.AsType[*fs.PathError](err); !named && it.object == nil {
+			err = fmt.Errorf("%s: %w", it.name, err)
 		}
-		if !errors.Is(err, source.ErrChanging) {
-			return store.Path(copied.Serial), copied.Fetched, err
-		}
-	}
-	return "", false, err
-}
-
-func (w *warming) object(ctx context.Context, it *item, again bool) (source.Object, error) {
-	if it.stored != nil {
-		client, err := w.client()
-		info := *it.stored
-		// A listing does not show that an object may be read, which the shared store needs to know.
-		if again || w.shared != nil {
-			err = w.limits.Request(ctx, func() (err error) {
-				info, err = client.Stat(ctx, info.URL)
-				return err
-			})
-		}
-		return w.shared.Stored(client.Object(info)), err
-	}
-	if it.direct != nil && !again {
-		return w.shared.Stored(*it.direct), nil
-	}
-	seen, err := w.look(ctx, it.name, again)
-	if err == nil && !seen.Settled() {
-		select {
-		case <-time.After(time.Until(time.Unix(0, seen.Stat.Modified).Add(source.SettleTime))):
-		case <-ctx.Done():
-		}
-		if seen, err = w.look(ctx, it.name, true); err == nil && !seen.Settled() {
-			err = source.ErrChanging
-		}
-	}
-	if err != nil {
-		return source.Object{}, err
-	}
-	object, err := w.folders.Object(ctx, &seen)
-	return w.shared.File(&seen, object), err
-}
-
-// load brings a file into memory, and reports whether any of it was missing.
-func load(ctx context.Context, limits *source.Limits, path string, size int64, remote bool, progress func(int64)) (bool, error) {
-	var fd int
-	err := limits.Request(ctx, func() (err error) {
-		fd, err = source.Open(path)
 		return err
-	})
-	if err != nil {
-		return false, err
+	case result.Outcome == fetch.Ignored: // it has become a special file
+		w.skip()
+	case result.Outcome == fetch.Copied:
+		w.count(&w.result.Fetched, it.size)
+	case result.LoadedBytes > 0:
+		w.count(&w.result.Loaded, it.size)
+	default:
+		w.count(&w.result.Present, it.size)
 	}
-	defer unix.Close(fd)
-	if size == 0 || size <= pagecache.Step && pagecache.Resident(fd, size-1) && pagecache.Resident(fd, 0) {
-		return false, nil
+	if w.Pin && result.Lease.Held() {
+		w.count(&w.result.Pinned, it.size)
 	}
-	var loaded atomic.Bool
-	err = stage.ToMemory(ctx, limits, stage.Range{FD: fd, Length: size, Remote: remote, Progress: func(bytes int64) {
-		loaded.Store(true)
-		progress(bytes)
-	}})
-	return loaded.Load(), err
-}
-
-// checkKept ends the work on a mount where a job's own open would undo it.
-func (w *warming) checkKept(loaded string) error {
-	place, err := w.places.Locate(loaded)
-	if err == nil && !w.once("keeps pages", place.Mount, func() bool { return pagecache.SurvivesOpen(loaded) }) {
-		return fatal{fmt.Errorf("%s forgets a file's cached pages whenever it is opened, so only copies help; leave out --cache-size 0", place.Mount.Point)}
-	}
-	return err
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,12 +21,9 @@ import (
 
 	"gofetch/internal/cache/disk"
 	"gofetch/internal/config"
+	"gofetch/internal/fetch"
 	"gofetch/internal/host"
-	"gofetch/internal/protocol"
 	"gofetch/internal/source"
-	"gofetch/internal/source/s3"
-	"gofetch/internal/source/shared"
-	"gofetch/internal/stage"
 	"gofetch/internal/stats"
 )
 
@@ -102,19 +100,17 @@ type Result struct {
 
 const (
 	failuresKept = 100
-	// hopelessAfter failures in a row, the source as a whole is taken to be down.
-	hopelessAfter = 100
-	// stopPatience is how long reads that hang in a dead mount are waited for.
-	stopPatience = time.Second
-	// lastWrites is how long writes to the shared store are waited for at the end.
-	lastWrites = 10 * time.Second
+	// After failureLimit failures in a row, the source as a whole is taken to be down.
+	failureLimit = 100
+	// stopTimeout is how long reads that hang in a dead mount are waited for.
+	stopTimeout = time.Second
 )
 
 // item is one file. A million of them are kept, so it holds no more than must be.
 type item struct {
 	name, root string
-	stored     *s3.Info       // if it was named by its URL
-	direct     *source.Object // if it is in a mounted bucket
+	object     *object      // if it was named by its URL
+	direct     *fetch.Check // if it is in a mounted bucket, whose store has been asked
 	size       int64
 	toDisk     bool
 	toMemory   bool
@@ -122,24 +118,39 @@ type item struct {
 	present    bool // on the disk
 }
 
-func (it *item) bucket() string {
-	if it.stored == nil {
-		return ""
-	}
-	return it.stored.URL.Bucket
+// object is what a listing said of an object.
+type object struct {
+	etag     string
+	modified int64
+	version  uint64
 }
 
+func objectItem(file *source.File, root string) *item {
+	return &item{name: file.Path, root: root, size: file.Stat.Size, object: &object{file.ETag, file.Stat.Modified, file.ObjectVersion}}
+}
+
+// listed returns nil for a file on a mount.
+func (it *item) listed() *fetch.Check {
+	if it.object == nil {
+		return nil
+	}
+	return new(source.Object(it.name, it.size, it.object.modified, it.object.etag, it.object.version))
+}
+
+func (it *item) bucket() string {
+	if it.object == nil {
+		return ""
+	}
+	return strings.SplitN(it.name, "/", 4)[2]
+}
+
+// warming is one call of Run. It keeps every lease to the end, so that no copy makes room for a later one.
 type warming struct {
 	Request
 	settings  config.Settings
-	limits    *source.Limits
-	places    source.Places
-	folders   *s3.Folders
-	shared    *shared.Tier
-	client    func() (*s3.Client, error)
-	cache     cache
+	fetcher   *fetch.Fetcher
+	brake     *brake
 	cacheRoot string
-	mounts    sync.Map     // what has been found out about each, for once
 	streak    atomic.Int64 // failures in a row
 	pinned    atomic.Int64 // charged to the selected files' copies that are pinned already
 
@@ -152,23 +163,18 @@ type warming struct {
 // Run does the work. Files that cannot be read are counted in the Result, and are not an error.
 func Run(ctx context.Context, settings config.Settings, request Request) (Result, error) {
 	w := &warming{Request: request, settings: settings, seen: map[disk.Key]struct{}{}}
-	w.limits = source.NewLimits(int(settings.MaxInflight), int64(settings.MaxBandwidth))
-	w.folders = s3.NewFolders(settings, w.limits, w.note)
-	w.client = sync.OnceValues(func() (*s3.Client, error) {
-		return s3.New(settings, s3.Patience{Attempts: 6, Silence: 20 * time.Second})
-	})
-	w.cache.settings = settings
+	w.brake = newBrake(w.depth())
 	if w.Progress == nil {
 		w.Progress = &Progress{}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	w.cache.failed = cancel
-
-	var traffic protocol.SharedCounters
-	var sharing sync.WaitGroup
-	w.shared = shared.New(settings, w.limits, &traffic, w.note)
-	sharing.Go(func() { w.shared.Run(ctx, lastWrites) })
+	w.fetcher = fetch.New(fetch.Options{
+		Settings: settings, Note: w.note, Warming: &fetch.Warming{CacheFailed: func(err error) { cancel(cacheFailure(err)) }},
+	})
+	var fetching sync.WaitGroup
+	released := make(chan struct{})
+	fetching.Go(func() { w.fetcher.Run(ctx, released) })
 
 	done := make(chan error, 1)
 	go func() { done <- w.run(ctx) }()
@@ -178,20 +184,20 @@ func Run(ctx context.Context, settings config.Settings, request Request) (Result
 	case <-ctx.Done():
 		select {
 		case <-done:
-		case <-time.After(stopPatience):
+		case <-time.After(stopTimeout):
 		}
 	}
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	dir := w.cache.close()
 	cancel(nil)
-	sharing.Wait()
+	close(released)
+	fetching.Wait()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	result := w.result
-	result.Shared = stats.ReadShared(&traffic)
-	result.CacheDir, result.Failures, result.Notes = dir, append([]string{}, result.Failures...), append([]string{}, result.Notes...)
+	result.Shared, result.CacheDir = stats.ReadShared(w.fetcher.SharedTraffic()), w.fetcher.CacheDir()
+	result.Failures, result.Notes = append([]string{}, result.Failures...), append([]string{}, result.Notes...)
 	slices.Sort(result.Failures)
 	return result, err
 }
@@ -270,8 +276,12 @@ type fatal struct{ error }
 
 func (f fatal) Unwrap() error { return f.error }
 
-// settle records one file's failure, and returns only the errors that end the whole work.
-func (w *warming) settle(ctx context.Context, err error) error {
+func cacheFailure(err error) error {
+	return fatal{fmt.Errorf("cannot use the cache directory: %w", err)}
+}
+
+// record counts one file's failure, and returns only the errors that end the whole work.
+func (w *warming) record(ctx context.Context, err error) error {
 	switch {
 	case err == nil:
 		w.streak.Store(0)
@@ -280,18 +290,14 @@ func (w *warming) settle(ctx context.Context, err error) error {
 		return ctx.Err()
 	case errors.As(err, &fatal{}):
 		return err
-	case errors.As(err, &stage.DiskError{}):
-		return cacheFailure(err)
-	case errors.Is(err, disk.ErrFull) || errors.Is(err, disk.ErrTooLarge):
-		return errors.New("the cache has no more room: running jobs are using the rest of it, or have lowered its budget; `gofetch cache ls` shows what is in use")
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.result.Failed++; len(w.result.Failures) < failuresKept {
 		w.result.Failures = append(w.result.Failures, err.Error())
 	}
-	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) && w.streak.Add(1) >= hopelessAfter {
-		return fmt.Errorf("stopped after %d failures in a row; the last was: %w", hopelessAfter, err)
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) && w.streak.Add(1) >= failureLimit {
+		return fmt.Errorf("stopped after %d failures in a row; the last was: %w", failureLimit, err)
 	}
 	return nil
 }

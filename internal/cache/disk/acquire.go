@@ -15,6 +15,8 @@ var (
 	ErrBusy = errors.New("another fetch of the file is under way")
 	// ErrFull means that no room can be made now.
 	ErrFull = errors.New("the cache is full")
+	// ErrWouldEvict answers an Unsure request for which room can be made, but only by evicting.
+	ErrWouldEvict = errors.New("the file needs another's room")
 	// ErrTooLarge means that the file alone exceeds what pinned copies leave of the budget.
 	ErrTooLarge = errors.New("the file is larger than the cache")
 )
@@ -46,6 +48,8 @@ type Request struct {
 	Dataset  Dataset
 	Need     Need
 	Pin      bool
+	// Unsure says that the file may turn out to be one that is never copied, so nothing is to be evicted for it yet.
+	Unsure bool
 }
 
 // Lease keeps a whole copy from eviction until it is released.

@@ -71,9 +71,14 @@ func (s *Store) makeRoom(r Request) error {
 	if budget, _ := s.limits(); !s.fits(Charge(r.Size), 1) && Charge(r.Size) > budget-s.index.pinned() {
 		return ErrTooLarge
 	}
+	s.dryRun = r.Unsure
+	defer func() { s.dryRun = false }()
 	for !s.fits(Charge(r.Size), 1) {
 		if !s.evictOne(r.Need) {
 			return ErrFull
+		}
+		if s.dryRun {
+			return ErrWouldEvict
 		}
 	}
 	return s.growTable()
@@ -183,7 +188,9 @@ func (s *Store) evictNext(wanted func(*entry) bool) bool {
 	for range s.index.table {
 		s.hand = (s.hand + stride) & (len(s.index.table) - 1)
 		if e := &s.index.table[s.hand]; e.evictable() && wanted(e) && !s.inUse(e) {
-			s.drop(e.key)
+			if !s.dryRun {
+				s.drop(e.key)
+			}
 			return true
 		}
 	}

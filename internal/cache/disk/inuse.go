@@ -145,7 +145,11 @@ func (s *Store) evictOffer(key Key) bool {
 		}
 		return false
 	}
-	s.drop(key)
+	if s.dryRun {
+		s.open.offers = append(s.open.offers, key)
+	} else {
+		s.drop(key)
+	}
 	return true
 }
 

@@ -71,6 +71,7 @@ type Store struct {
 	repaired   bool // damage to the index has been met
 	stuckUntil time.Time
 	hand       int    // where the search for a victim goes on
+	dryRun     bool   // the search for a victim only finds out whether there is one
 	opened     uint32 // Unix seconds
 	// A search of the whole table that found no victim is not repeated. Those in exhausted may be after the next tick.
 	exhausted   exhausted

@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"gofetch/internal/host"
 )
 
 // Layout says where a file's rows are.
@@ -64,8 +66,7 @@ func OpenFile(path string, layout Layout, ringRows int) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	var facts unix.Statx_t
-	if unix.Statx(int(f.file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &facts) == nil && facts.Dio_offset_align != 0 {
+	if facts, err := host.Statx(int(f.file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN); err == nil && facts.Dio_offset_align != 0 {
 		f.align = int64(max(facts.Dio_offset_align, facts.Dio_mem_align))
 	}
 	depth := min(max(queueDepth*mergedBytes/f.bufferBytes(), 4), queueDepth)

@@ -139,7 +139,7 @@ func TestAProfileGivesKeysRegionEndpointAndAuthority(t *testing.T) {
 	if must(t, err); client.endpoint != server.URL {
 		t.Fatal(client.endpoint)
 	}
-	_, err = client.Stat(t.Context(), at("file"))
+	_, err = backend{func() (*Client, error) { return client, nil }}.Stat(t.Context(), at("file"), nil)
 	must(t, err)
 	if signature := <-signatures; !strings.Contains(signature, "=work-id/") || !strings.Contains(signature, "/eu-west-3/") {
 		t.Fatal(signature)

@@ -7,10 +7,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -130,9 +132,6 @@ func (c *Client) request(ctx context.Context, u config.S3URL, call func(*bucket)
 	return cmp.Or(ctx.Err(), c.explain(u, err))
 }
 
-// ErrUnavailable means that the store as a whole failed, rather than refused one object.
-var ErrUnavailable = errors.New("the store is unavailable")
-
 // ErrNoObject means that the bucket is there and the object is not. ErrFull means that it takes no more.
 var (
 	ErrNoObject = fmt.Errorf("no such object: %w", fs.ErrNotExist)
@@ -151,11 +150,27 @@ type failure struct {
 func (f *failure) Error() string { return f.message }
 func (f *failure) Unwrap() error { return f.kind }
 
-func (c *Client) explain(u config.S3URL, cause error) error {
-	if cause, ok := errors.AsType[*url.Error](cause); ok {
-		return c.explain(u, fmt.Errorf("no answer from %s: %w", c.endpoint, cause.Err))
+// mayPass reports whether a failure is throttling, a timeout, a broken connection or the store's own fault.
+func mayPass(cause error) bool {
+	answer := minio.ToErrorResponse(cause)
+	if answer.StatusCode == 0 {
+		_, network := errors.AsType[net.Error](cause)
+		_, distrusted := errors.AsType[*tls.CertificateVerificationError](cause)
+		return network && !distrusted || errors.Is(cause, io.ErrUnexpectedEOF)
 	}
-	kind, reason := ErrUnavailable, cause.Error()
+	return answer.StatusCode >= http.StatusInternalServerError && answer.StatusCode != http.StatusNotImplemented ||
+		answer.StatusCode == http.StatusTooManyRequests || answer.StatusCode == http.StatusRequestTimeout ||
+		slices.Contains([]string{"RequestTimeout", "Throttling", "ThrottlingException", "RequestLimitExceeded", "ExpiredToken"}, answer.Code)
+}
+
+func (c *Client) explain(u config.S3URL, cause error) error {
+	kind, reason := source.ErrUnavailable, cause.Error()
+	if mayPass(cause) {
+		kind = source.ErrBusy
+	}
+	if cause, ok := errors.AsType[*url.Error](cause); ok {
+		reason = fmt.Sprintf("no answer from %s: %v", c.endpoint, cause.Err)
+	}
 	// The store's own message can repeat the request with its signature, so only its code is passed on.
 	switch answer := minio.ToErrorResponse(cause); {
 	case answer.StatusCode == 0:

@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"gofetch/internal/config"
 	"gofetch/internal/host"
 	"gofetch/internal/source"
@@ -20,23 +18,19 @@ import (
 // restTime is how long a store that has failed is left alone.
 const restTime = 30 * time.Second
 
-var errResting = errors.New("the store has only just failed")
-
-// Folders fetches the files of mounted buckets straight from their store, and through the mount
-// whenever that fails or the two disagree. It is safe for concurrent use.
+// Folders finds the objects that the files of mounted buckets show, so that they can be fetched
+// straight from their store. It is safe for concurrent use.
 type Folders struct {
 	mounts    func() config.S3Mounts
-	client    func() (*Client, error)
-	limits    *source.Limits
 	note      func(string)
 	noted     sync.Once
 	restUntil atomic.Pointer[time.Time]
 }
 
-// NewFolders touches neither the mounts nor the store until a file is asked for. It notes the first fallback.
-func NewFolders(settings config.Settings, limits *source.Limits, note func(string)) *Folders {
+// NewFolders does not touch the mounts until a file is asked for. It notes the first fallback.
+func NewFolders(settings config.Settings, note func(string)) *Folders {
 	return &Folders{
-		limits: limits, note: note,
+		note: note,
 		mounts: sync.OnceValue(func() (mounts config.S3Mounts) {
 			for _, m := range settings.S3Mounts {
 				if resolved, err := filepath.EvalSymlinks(m.Folder); err == nil {
@@ -48,8 +42,6 @@ func NewFolders(settings config.Settings, limits *source.Limits, note func(strin
 			}
 			return mounts
 		}),
-		// A job may be waiting and the mount is at hand, so the store gets little time.
-		client: sync.OnceValues(func() (*Client, error) { return New(settings, Patience{Attempts: 3, Silence: 2500 * time.Millisecond}) }),
 	}
 }
 
@@ -64,78 +56,48 @@ func (f *Folders) URL(path string) (u config.S3URL, mapped bool) {
 	return u, deepest >= 0
 }
 
-// Object returns the best way to read a file. It remembers the store's answer in the File.
-func (f *Folders) Object(ctx context.Context, file *source.File) (source.Object, error) {
+// Direct returns the object that a file shows, and remembers it in the File. It returns nil if the
+// file is to be read through its mount: it is in no mapped folder, the store fails, or the two disagree.
+func (f *Folders) Direct(ctx context.Context, file *source.File, mounts, store source.Backend) (*source.File, error) {
 	if file.Direct != nil {
-		return *file.Direct, nil
+		return file.Direct, nil
 	}
-	mounted := file.Object()
 	u, mapped := f.URL(file.Real)
-	if !mapped || f.resting() {
-		return mounted, nil
+	if !mapped || f.Resting() {
+		return nil, nil
 	}
 	// The store's credentials may allow more than the mount does. Only an open tells what the job's would meet.
-	err := f.limits.Request(ctx, func() error {
-		fd, err := source.Open(file.Path)
-		if err == nil {
-			_ = unix.Close(fd)
-		}
-		return err
-	})
+	reader, err := mounts.Open(ctx, file)
 	if err != nil {
-		return source.Object{}, err
+		return nil, err
 	}
-	direct, err := f.direct(ctx, u, file)
-	if err != nil {
-		if ctx.Err() == nil {
-			f.failed(err)
-		}
-		return mounted, ctx.Err()
-	}
-	open := direct.Open
-	direct.Open = func(ctx context.Context) (source.Reader, error) {
-		if f.resting() {
-			return nil, errResting
-		}
-		return open(ctx)
-	}
-	direct.Fallback = func(cause error) source.Object {
-		f.failed(cause)
-		return mounted
-	}
-	file.Direct = &direct
-	return direct, nil
-}
-
-func (f *Folders) direct(ctx context.Context, u config.S3URL, file *source.File) (source.Object, error) {
-	client, err := f.client()
-	if err != nil {
-		return source.Object{}, &failure{err.Error(), ErrUnavailable}
-	}
-	var info Info
-	err = f.limits.Request(ctx, func() (err error) {
-		info, err = client.Stat(ctx, u)
-		return err
-	})
+	_ = reader.Finish() // nothing was read
+	object, err := store.Stat(ctx, u.String(), nil)
 	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
 	case err != nil:
-		return source.Object{}, err
-	case info.Size != file.Stat.Size:
-		return source.Object{}, fmt.Errorf("%s has %d bytes, but %s has %d", u, info.Size, file.Real, file.Stat.Size)
-	case time.Unix(0, file.Stat.Modified).Sub(info.Modified) > source.SettleTime:
+		f.Failed(err)
+	case object.Stat.Size != file.Stat.Size:
+		f.Failed(fmt.Errorf("%s has %d bytes, but %s has %d", u, object.Stat.Size, file.Real, file.Stat.Size))
+	case time.Duration(file.Stat.Modified-object.Stat.Modified) > source.StableAfter:
 		// A mount that writes back late shows a file that the store does not have yet.
-		return source.Object{}, fmt.Errorf("%s is older than %s", u, file.Real)
+		f.Failed(fmt.Errorf("%s is older than %s", u, file.Real))
+	default:
+		file.Direct = &object
 	}
-	return client.Object(info), nil
+	return file.Direct, nil
 }
 
-func (f *Folders) resting() bool {
+// Resting reports whether the store has failed so lately that it is to be left alone.
+func (f *Folders) Resting() bool {
 	until := f.restUntil.Load()
 	return until != nil && time.Now().Before(*until)
 }
 
-func (f *Folders) failed(cause error) {
-	if errors.Is(cause, ErrUnavailable) {
+// Failed records why a file has to come through its mount.
+func (f *Folders) Failed(cause error) {
+	if errors.Is(cause, source.ErrUnavailable) {
 		f.restUntil.Store(new(time.Now().Add(restTime)))
 	}
 	f.noted.Do(func() {

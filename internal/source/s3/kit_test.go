@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"gofetch/internal/config"
+	"gofetch/internal/source"
 	"gofetch/internal/source/sourcetest"
 )
 
@@ -49,7 +50,7 @@ type fault func(w http.ResponseWriter, r *http.Request, server http.Handler)
 type store struct {
 	folder   string // holds s3://bucket
 	settings config.Settings
-	client   *Client
+	backend  source.Backend
 	fault    atomic.Pointer[fault]
 }
 
@@ -84,14 +85,20 @@ func newStore(t *testing.T) *store {
 	}))
 	t.Cleanup(proxy.Close)
 	s.settings.S3Endpoint = config.Endpoint(proxy.URL)
-	s.client, err = New(s.settings, Patience{Attempts: 3, Silence: time.Minute})
-	must(t, err)
+	s.backend = NewBackend(s.settings, Patience{Attempts: 3, Silence: time.Minute})
 	return s
 }
 
 func (s *store) set(f fault) { s.fault.Store(&f) }
 
-func at(key string) config.S3URL { return config.S3URL{Bucket: "bucket", Key: key} }
+func at(key string) string { return "s3://bucket/" + key }
+
+func (s *store) stat(t *testing.T, key string) *source.File {
+	t.Helper()
+	file, err := s.backend.Stat(t.Context(), at(key), nil)
+	must(t, err)
+	return &file
+}
 
 // relay passes on the server's answer once change has seen it, and breaks off if the body is then short.
 func relay(w http.ResponseWriter, r *http.Request, server http.Handler, change func(*httptest.ResponseRecorder)) {

@@ -7,9 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"strings"
-	"time"
+	"sync"
 
 	"github.com/minio/minio-go/v7"
 
@@ -20,150 +19,170 @@ import (
 // stripe is the size of range that Amazon advises for parallel reads.
 const stripe = 8 << 20
 
-// Info is what a store says of an object.
-type Info struct {
-	URL      config.S3URL
-	Size     int64
-	ETag     string
-	Modified time.Time
+// NewBackend returns the source.Backend for s3:// URLs. It reads its configuration at the first request.
+func NewBackend(settings config.Settings, patience Patience) source.Backend {
+	client := sync.OnceValues(func() (*Client, error) {
+		c, err := New(settings, Patience{Attempts: 1, Silence: patience.Silence})
+		if err != nil {
+			return nil, &failure{err.Error(), source.ErrUnavailable}
+		}
+		return c, nil
+	})
+	return source.Retrying(backend{client}, patience.Attempts)
 }
 
-func infoOf(u config.S3URL, o *minio.ObjectInfo) Info { return Info{u, o.Size, o.ETag, o.LastModified} }
+// backend makes each request once.
+type backend struct{ client func() (*Client, error) }
+
+func (b backend) resolve(name string) (*Client, config.S3URL, error) {
+	u, err := config.ParseS3(name)
+	if err != nil {
+		return nil, u, err
+	}
+	c, err := b.client()
+	return c, u, err
+}
 
 // tag is the same in a listing and in an object's headers, which give the time only in seconds.
-func (i Info) tag() string {
-	if i.ETag != "" {
-		return i.ETag
+func tag(o *minio.ObjectInfo) string {
+	if o.ETag != "" {
+		return o.ETag
 	}
-	return fmt.Sprint(i.Modified.Unix())
+	return fmt.Sprint(o.LastModified.Unix())
 }
 
-// Stat asks about one object.
-func (c *Client) Stat(ctx context.Context, u config.S3URL) (info Info, err error) {
+// version is stored in the cache, and is a part of names in the shared store.
+func (c *Client) version(size int64, o *minio.ObjectInfo) uint64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%d\x00%s", c.endpoint, size, tag(o)))
+	return binary.LittleEndian.Uint64(sum[:])
+}
+
+func (c *Client) fileOf(u config.S3URL, o *minio.ObjectInfo) source.File {
+	return source.Object(u.String(), o.Size, o.LastModified.UnixNano(), o.ETag, c.version(o.Size, o))
+}
+
+func (b backend) Stat(ctx context.Context, name string, _ func(source.Place) bool) (file source.File, err error) {
+	c, u, err := b.resolve(name)
+	if err != nil {
+		return file, err
+	}
 	err = c.request(ctx, u, func(b *bucket) error {
 		o, err := b.StatObject(ctx, u.Bucket, u.Key, minio.StatObjectOptions{})
-		info = infoOf(u, &o)
+		file = c.fileOf(u, &o)
 		return err
 	})
-	return info, err
+	return file, err
 }
 
-// List visits the objects whose keys start with the URL's, a page at a time. It leaves out the markers of folders.
-func (c *Client) List(ctx context.Context, u config.S3URL, visit func(Info)) error {
+// List leaves out the objects that only mark a folder.
+func (b backend) List(ctx context.Context, folder, after string, visit func(source.Entry) bool) error {
+	c, u, err := b.resolve(folder)
+	if err != nil {
+		return err
+	}
+	u = u.Join("")
+	options := minio.ListObjectsOptions{Prefix: u.Key, Recursive: true, FetchOwner: new(false)}
+	if after != "" {
+		options.StartAfter = u.Key + after
+	}
 	return c.request(ctx, u, func(b *bucket) error {
-		for o := range b.ListObjectsIter(ctx, u.Bucket, minio.ListObjectsOptions{Prefix: u.Key, Recursive: true, FetchOwner: new(false)}) {
+		for o := range b.ListObjectsIter(ctx, u.Bucket, options) {
 			if o.Err != nil {
 				return o.Err
 			}
-			if !strings.HasSuffix(o.Key, "/") {
-				visit(infoOf(config.S3URL{Bucket: u.Bucket, Key: o.Key}, &o))
+			file := c.fileOf(config.S3URL{Bucket: u.Bucket, Key: o.Key}, &o)
+			if !strings.HasSuffix(o.Key, "/") && !visit(source.Entry{Name: strings.TrimPrefix(o.Key, u.Key), File: &file}) {
+				break
 			}
 		}
 		return ctx.Err()
 	})
 }
 
-// Object returns the version of an object that the store has described. Reading any other fails.
-func (c *Client) Object(info Info) source.Object {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%d\x00%s", c.endpoint, info.Size, info.tag()))
-	return source.Object{
-		Name: info.URL.String(), Version: binary.LittleEndian.Uint64(sum[:]), Size: info.Size, Stripe: stripe,
-		Open: func(context.Context) (source.Reader, error) { return reader{c, info}, nil },
+// Open makes no request. Each read is conditional on the file's version.
+func (b backend) Open(_ context.Context, file *source.File) (source.Reader, error) {
+	c, u, err := b.resolve(file.Path)
+	if err != nil {
+		return nil, err
 	}
+	return &reader{c, u, file}, nil
 }
 
 type reader struct {
 	client *Client
-	info   Info
+	url    config.S3URL
+	file   *source.File
 }
+
+// Lanes has no meter, since a range costs one request and no byte beyond it.
+func (*reader) Lanes() source.Lanes { return source.Lanes{Stripe: stripe} }
 
 // Finish has nothing to check, since every response has been.
-func (reader) Finish() error { return nil }
+func (*reader) Finish() error { return nil }
 
-func (r reader) Range(ctx context.Context, offset, length int64) (io.ReadCloser, error) {
-	s := &stream{reader: r, ctx: ctx, at: offset, end: offset + length}
-	if length == 0 {
-		return s, nil
+func (r *reader) Piece(ctx context.Context, into []byte, offset int64) error {
+	body, err := r.Range(ctx, offset, int64(len(into)))
+	if err != nil {
+		return err
 	}
-	if err := s.connect(); err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-func (r reader) Piece(ctx context.Context, into []byte, offset int64) error {
-	s := &stream{reader: r, ctx: ctx, at: offset, end: offset + int64(len(into))}
-	defer s.Close()
-	_, err := io.ReadFull(s, into)
+	defer body.Close()
+	_, err = io.ReadFull(body, into)
 	return err
 }
 
-// stream reads a range, and goes on from where it was if the connection breaks.
-type stream struct {
-	reader
-	ctx     context.Context
-	at, end int64
-	body    io.ReadCloser
-	breaks  int // since the last byte came
-}
-
-func (s *stream) connect() error {
-	var options minio.GetObjectOptions
-	if s.info.ETag != "" {
-		options.Set("If-Match", `"`+s.info.ETag+`"`)
+func (r *reader) Range(ctx context.Context, offset, length int64) (io.ReadCloser, error) {
+	if length == 0 {
+		return io.NopCloser(strings.NewReader("")), nil
 	}
-	options.Set("Range", fmt.Sprintf("bytes=%d-%d", s.at, s.end-1))
+	var options minio.GetObjectOptions
+	if r.file.ETag != "" {
+		options.Set("If-Match", `"`+r.file.ETag+`"`)
+	}
+	options.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
+	s := &stream{reader: r, ctx: ctx, left: length}
 	var got minio.ObjectInfo
 	var part string
-	err := s.client.request(s.ctx, s.info.URL, func(b *bucket) error {
-		body, o, header, err := b.GetObject(s.ctx, s.info.URL.Bucket, s.info.URL.Key, options)
-		s.body, got, part = body, o, header.Get("Content-Range")
+	err := r.client.request(ctx, r.url, func(b *bucket) error {
+		body, o, header, err := b.GetObject(ctx, r.url.Bucket, r.url.Key, options)
+		s.ReadCloser, got, part = body, o, header.Get("Content-Range")
 		return err
 	})
 	// Some stores and proxies ignore the condition or the range, so neither is taken on trust.
-	whole := part == "" && s.at == 0 && got.Size == s.info.Size
+	size := r.file.Stat.Size
+	whole := part == "" && offset == 0 && got.Size == size
 	switch {
 	case err != nil:
-	case infoOf(s.info.URL, &got).tag() != s.info.tag():
-		err = &failure{s.info.URL.String() + ": the object changed while it was being read", source.ErrChanging}
-	case !whole && part != fmt.Sprintf("bytes %d-%d/%d", s.at, s.end-1, s.info.Size):
-		err = s.client.explain(s.info.URL, errors.New("the store did not send the range that was asked for"))
+		return nil, err
+	case r.client.version(size, &got) != r.file.ObjectVersion:
+		err = &failure{r.url.String() + ": the object changed while it was being read", source.ErrChanging}
+	case !whole && part != fmt.Sprintf("bytes %d-%d/%d", offset, offset+length-1, size):
+		err = r.client.explain(r.url, errors.New("the store did not send the range that was asked for"))
+	default:
+		return s, nil
 	}
-	if err != nil {
-		_ = s.Close()
-	}
-	return err
+	_ = s.Close()
+	return nil, err
+}
+
+// stream is the body of one response.
+type stream struct {
+	io.ReadCloser
+	reader *reader
+	ctx    context.Context
+	left   int64
 }
 
 func (s *stream) Read(data []byte) (int, error) {
-	for s.at < s.end {
-		if s.body == nil {
-			if err := s.connect(); err != nil {
-				return 0, err
-			}
-		}
-		n, err := s.body.Read(data[:min(int64(len(data)), s.end-s.at)])
-		if s.at += int64(n); n > 0 || err == nil {
-			s.breaks = 0
-			return n, nil
-		}
-		_ = s.Close()
-		if s.breaks++; s.breaks >= s.client.patience.Attempts && s.ctx.Err() == nil {
-			return 0, s.client.explain(s.info.URL, fmt.Errorf("the download kept breaking off: %w", err))
-		}
-		select {
-		case <-time.After(rand.N(min(50*time.Millisecond<<s.breaks, time.Second))):
-		case <-s.ctx.Done():
-			return 0, s.ctx.Err()
-		}
+	if s.left == 0 {
+		return 0, io.EOF
 	}
-	return 0, io.EOF
-}
-
-func (s *stream) Close() error {
-	body := s.body
-	if s.body = nil; body == nil {
-		return nil
+	n, err := s.ReadCloser.Read(data[:min(int64(len(data)), s.left)])
+	s.left -= int64(n)
+	switch {
+	case n > 0 || err == nil:
+		return n, nil
+	case s.ctx.Err() != nil:
+		return 0, s.ctx.Err()
 	}
-	return body.Close()
+	return 0, &failure{fmt.Sprintf("%s: the download kept breaking off: %s", s.reader.url, s.reader.client.keys.scrub(err.Error())), source.ErrBusy}
 }

@@ -7,28 +7,20 @@ import (
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
-	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"gofetch/internal/config"
 	"gofetch/internal/source"
 	"gofetch/internal/source/sourcetest"
-	"gofetch/internal/stage"
 )
 
 func TestContract(t *testing.T) {
 	s := newStore(t)
-	sourcetest.Run(t, s.folder, func(name string) (source.Object, error) {
-		info, err := s.client.Stat(t.Context(), at(name))
-		return s.client.Object(info), err
-	})
+	sourcetest.Run(t, sourcetest.Showing(s.backend, "s3://bucket", s.folder))
 }
 
 func TestAListingIsPagedAndAgreesWithStat(t *testing.T) {
@@ -46,22 +38,23 @@ func TestAListingIsPagedAndAgreesWithStat(t *testing.T) {
 		}
 		server.ServeHTTP(w, r)
 	})
-	listed := map[string]Info{}
-	must(t, s.client.List(t.Context(), at("set/"), func(info Info) { listed[info.URL.Key] = info }))
+	listed := map[string]*source.File{}
+	must(t, s.backend.List(t.Context(), at("set/"), "", func(e source.Entry) bool {
+		listed[e.Name] = e.File
+		return true
+	}))
 	if len(listed) != files || pages.Load() != 3 {
 		t.Fatalf("%d objects in %d requests", len(listed), pages.Load())
 	}
-	info, err := s.client.Stat(t.Context(), at("set/1/a b+1"))
-	if must(t, err); s.client.Object(info).Version != s.client.Object(listed[info.URL.Key]).Version {
-		t.Fatalf("listed as %+v, but is %+v", listed[info.URL.Key], info)
+	if file := s.stat(t, "set/1/a b+1"); file.ObjectVersion != listed["1/a b+1"].ObjectVersion {
+		t.Fatalf("listed as %+v, but is %+v", listed["1/a b+1"], file)
 	}
 }
 
 func TestFaults(t *testing.T) {
 	s := newStore(t)
 	want := sourcetest.Write(t, s.folder+"/file", 1000)
-	info, err := s.client.Stat(t.Context(), at("file"))
-	must(t, err)
+	file := s.stat(t, "file")
 	changing := func(change func(*httptest.ResponseRecorder)) fault {
 		return func(w http.ResponseWriter, r *http.Request, server http.Handler) { relay(w, r, server, change) }
 	}
@@ -81,16 +74,16 @@ func TestFaults(t *testing.T) {
 		requests int32
 	}{
 		"busy twice":         {status(503), 2, nil, 3},
-		"always busy":        {status(503), 99, ErrUnavailable, 3},
+		"always busy":        {status(503), 99, source.ErrUnavailable, 3},
 		"denied":             {status(403), 99, fs.ErrPermission, 1},
 		"breaks and goes on": {cut(150), 99, nil, 7},
-		"breaks at once":     {cut(0), 99, ErrUnavailable, 3},
+		"breaks at once":     {cut(0), 99, source.ErrUnavailable, 3},
 		"another version":    {changing(func(a *httptest.ResponseRecorder) { a.Header().Set("ETag", `"other"`) }), 99, source.ErrChanging, 1},
-		"another range":      {changing(func(a *httptest.ResponseRecorder) { a.Header().Set("Content-Range", "bytes 1-1000/1001") }), 99, ErrUnavailable, 1},
+		"another range":      {changing(func(a *httptest.ResponseRecorder) { a.Header().Set("Content-Range", "bytes 1-1000/1001") }), 99, source.ErrUnavailable, 1},
 	} {
 		var requests atomic.Int32
 		s.set(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-			if r.Header.Get("If-Match") != `"`+info.ETag+`"` {
+			if r.Header.Get("If-Match") != `"`+file.ETag+`"` {
 				t.Errorf("%s: a read without a condition", name)
 			}
 			if requests.Add(1) <= c.times {
@@ -99,7 +92,7 @@ func TestFaults(t *testing.T) {
 				server.ServeHTTP(w, r)
 			}
 		})
-		got, err := sourcetest.Fetch(t, s.client.Object(info))
+		got, err := sourcetest.ReadAll(t.Context(), NewBackend(s.settings, Patience{Attempts: 3, Silence: time.Minute}), file)
 		if !errors.Is(err, c.want) || err == nil && !bytes.Equal(got, want) || requests.Load() != c.requests {
 			t.Errorf("%s: %d bytes after %d requests, %v", name, len(got), requests.Load(), err)
 		}
@@ -112,9 +105,8 @@ func TestFaults(t *testing.T) {
 		cut(0)(w, r, server)
 		<-r.Context().Done()
 	})
-	impatient, err := New(s.settings, Patience{Attempts: 1, Silence: 100 * time.Millisecond})
-	must(t, err)
-	if _, err := sourcetest.Fetch(t, impatient.Object(info)); !errors.Is(err, ErrUnavailable) {
+	impatient := NewBackend(s.settings, Patience{Attempts: 1, Silence: 100 * time.Millisecond})
+	if _, err := sourcetest.ReadAll(t.Context(), impatient, file); !errors.Is(err, source.ErrBusy) {
 		t.Errorf("a silent store: %v", err)
 	}
 }
@@ -122,8 +114,7 @@ func TestFaults(t *testing.T) {
 func TestRangesAreReadAtOnce(t *testing.T) {
 	s := newStore(t)
 	want := sourcetest.Write(t, s.folder+"/file", 2*stripe+1)
-	info, err := s.client.Stat(t.Context(), at("file"))
-	must(t, err)
+	file := s.stat(t, "file")
 	var arrived atomic.Int32
 	all := make(chan struct{})
 	s.set(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
@@ -137,7 +128,7 @@ func TestRangesAreReadAtOnce(t *testing.T) {
 			w.WriteHeader(http.StatusBadRequest)
 		}
 	})
-	if got, err := sourcetest.Fetch(t, s.client.Object(info)); !bytes.Equal(got, want) {
+	if got, err := sourcetest.ReadAll(t.Context(), s.backend, file); !bytes.Equal(got, want) {
 		t.Fatal(len(got), err)
 	}
 }
@@ -156,16 +147,49 @@ func TestABucketInAnotherRegionIsFollowed(t *testing.T) {
 		w.WriteHeader(http.StatusMovedPermanently)
 	})
 	for range 2 {
-		if _, err := s.client.Stat(t.Context(), at("file")); err != nil || wrong.Load() != 1 {
+		if _, err := s.backend.Stat(t.Context(), at("file"), nil); err != nil || wrong.Load() != 1 {
 			t.Fatal(wrong.Load(), err)
 		}
 	}
 }
 
-// rclone cannot hold such a key, so the proxy answers.
-func TestAKeyWithDotsStaysInsideTheCache(t *testing.T) {
-	s, outside := newStore(t), t.TempDir()
-	key := strings.Repeat("../", 20) + outside[1:] + "/escaped"
+func TestAStoreThatThrottlesOrIsSilentGetsFewerRequests(t *testing.T) {
+	const callers, each = 16, 3
+	for name, answer := range map[string]http.HandlerFunc{
+		"429":     func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) },
+		"503":     func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
+		"silence": func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+	} {
+		isolate(t)
+		var requests atomic.Int32
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			requests.Add(1)
+			answer(w, r)
+		}))
+		settings := config.Defaults()
+		settings.S3Endpoint = config.Endpoint(server.URL)
+		b := NewBackend(settings, Patience{Attempts: 3, Silence: 100 * time.Millisecond})
+		var all sync.WaitGroup
+		for range callers {
+			all.Go(func() {
+				for range each {
+					if _, err := b.Stat(t.Context(), at("file"), nil); !errors.Is(err, source.ErrBusy) {
+						t.Errorf("%s: %v", name, err)
+					}
+				}
+			})
+		}
+		all.Wait()
+		if server.Close(); requests.Load() >= callers*each {
+			t.Errorf("%s: %d calls made %d requests", name, callers*each, requests.Load())
+		}
+	}
+}
+
+// rclone cannot hold such keys, so the proxy answers.
+func TestAKeyWithDotsIsReadAsItIsAndAFoldersMarkerIsLeftOut(t *testing.T) {
+	const key = "../../escaped"
+	s := newStore(t)
 	s.set(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 		switch r.URL.Path {
 		case "/bucket/":
@@ -177,81 +201,12 @@ func TestAKeyWithDotsStaysInsideTheCache(t *testing.T) {
 			w.WriteHeader(http.StatusNotFound)
 		}
 	})
-	var listed []Info
-	must(t, s.client.List(t.Context(), at(""), func(info Info) { listed = append(listed, info) }))
-	cache := sourcetest.Cache(t)
-	_, err := stage.ToDisk(t.Context(), cache, source.NewLimits(1, 0), s.client.Object(listed[0]), stage.Placement{})
-	must(t, err)
-	inside, _ := filepath.Glob(cache.Root() + "/??/*")
-	if escaped, _ := os.ReadDir(outside); len(listed) != 1 || len(inside) != 1 || len(escaped) != 0 {
-		t.Fatal(listed, inside, escaped)
-	}
-}
-
-func TestFolders(t *testing.T) {
-	s, mount := newStore(t), t.TempDir()
-	link := t.TempDir() + "/link"
-	must(t, os.Symlink(mount, link))
-	s.settings.S3Mounts = config.S3Mounts{{Folder: link + "/in", URL: at("set/")}, {Folder: link + "/in/deep", URL: at("elsewhere/")}}
-	// The two sides differ, which shows where the bytes came from.
-	stored, mounted := map[string][]byte{}, map[string][]byte{}
-	for name, key := range map[string]string{"in/same": "set/same", "in/deep/file": "elsewhere/file", "in/size": "set/size", "in/newer": "set/newer", "in/absent": "other", "inside": "set/side"} {
-		stored[name], mounted[name] = sourcetest.Write(t, s.folder+"/"+key, 10), sourcetest.Write(t, mount+"/"+name, 10)
-		must(t, os.Chtimes(mount+"/"+name, time.Unix(1, 0), time.Unix(1, 0)))
-	}
-	sourcetest.Write(t, s.folder+"/set/size", 11)
-	must(t, os.Chtimes(mount+"/in/newer", time.Now(), time.Now()))
-
-	var notes []string
-	folders := NewFolders(s.settings, source.NewLimits(1, 0), func(note string) { notes = append(notes, note) })
-	look := func(name string) *source.File {
-		f, err := new(source.Places).Look(mount+"/"+name, func(source.Place) bool { return false })
-		must(t, err)
-		return &f
-	}
-	expect := func(name string, side map[string][]byte) {
-		t.Helper()
-		object, err := folders.Object(t.Context(), look(name))
-		must(t, err)
-		if got, err := sourcetest.Fetch(t, object); !bytes.Equal(got, side[name]) {
-			t.Errorf("%s came from the wrong side: %v", name, err)
-		}
-	}
-	expect("inside", mounted)
-	expect("in/size", mounted)
-	expect("in/newer", mounted)
-	expect("in/absent", mounted)
-	expect("in/same", stored)
-	expect("in/deep/file", stored)
-
-	unopenable := look("in/deep/file")
-	must(t, os.Chmod(unopenable.Path, 0))
-	runtime.LockOSThread()
-	_ = unix.Setfsuid(65534) // root may read anything; for others this does nothing
-	_, err := folders.Object(t.Context(), unopenable)
-	_ = unix.Setfsuid(os.Geteuid())
-	runtime.UnlockOSThread()
-	if !errors.Is(err, fs.ErrPermission) {
-		t.Errorf("a file that the mount will not open: %v", err)
-	}
-
-	var requests atomic.Int32
-	s.set(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		if requests.Add(1); r.Method == http.MethodGet {
-			w.WriteHeader(http.StatusInternalServerError)
-			return
-		}
-		server.ServeHTTP(w, r)
-	})
-	early, err := folders.Object(t.Context(), look("in/same"))
-	must(t, err)
-	expect("in/same", mounted)
-	requests.Store(0)
-	if got, err := sourcetest.Fetch(t, early); !bytes.Equal(got, mounted["in/same"]) {
-		t.Errorf("a file that was looked up before the store failed: %v", err)
-	}
-	expect("in/same", mounted)
-	if requests.Load() != 0 || len(notes) != 1 {
-		t.Errorf("%d requests to a store that has just failed; notes: %q", requests.Load(), notes)
+	var listed []*source.File
+	must(t, s.backend.List(t.Context(), at(""), "", func(e source.Entry) bool {
+		listed = append(listed, e.File)
+		return true
+	}))
+	if got, err := sourcetest.ReadAll(t.Context(), s.backend, listed[0]); len(listed) != 1 || string(got) != "data" {
+		t.Fatal(listed, got, err)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"gofetch/internal/source"
@@ -15,39 +14,31 @@ import (
 // leasePatience bounds the wait for a node that is alive but stuck. It is below the job's own wait for a file.
 const leasePatience = 2 * leaseTime
 
-// File returns a file's object as it is to be read through the store, if the file has a name that holds across machines.
-func (t *Tier) File(f *source.File, object source.Object) source.Object {
+// Wrap returns a backend whose files are read by way of the store, if they have a name that holds across machines.
+// An object in a bucket must have been described by Stat, since a listing does not show that it may be read.
+func (t *Tier) Wrap(b source.Backend) source.Backend {
 	if t == nil {
-		return object
+		return b
 	}
-	if f.Direct != nil {
-		return t.Stored(object)
-	}
-	return t.through(t.names.of(f), object)
+	return backend{b, t}
 }
 
-// Stored does the same for an object in a bucket, which the caller must have been allowed to read.
-func (t *Tier) Stored(object source.Object) source.Object {
-	if t == nil {
-		return object
-	}
-	return t.through(fmt.Sprintf("object\x00%s\x00%d", object.Name, object.Version), object)
+type backend struct {
+	source.Backend
+	tier *Tier
 }
 
-func (t *Tier) through(name string, object source.Object) source.Object {
-	if name == "" || object.Size == 0 {
-		return object
+// Open opens the source even if the store has every chunk, so that an entry is only for those who may read its file.
+func (b backend) Open(ctx context.Context, f *source.File) (source.Reader, error) {
+	origin, err := b.Backend.Open(ctx, f)
+	if err != nil {
+		return nil, err
 	}
-	open, size := object.Open, object.Size
-	object.Stripe = t.chunk
-	object.Open = func(ctx context.Context) (source.Reader, error) {
-		origin, err := open(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return &reader{Reader: origin, tier: t, name: name, size: size}, nil
+	name := b.tier.names.of(f)
+	if name == "" || f.Stat.Size == 0 {
+		return origin, nil
 	}
-	return object
+	return &reader{Reader: origin, tier: b.tier, name: name, size: f.Stat.Size}, nil
 }
 
 // reader takes each chunk from the store, or else from the source on behalf of all nodes. Leases are
@@ -57,10 +48,16 @@ type reader struct {
 	tier    *Tier
 	name    string
 	size    int64
-	relayed atomic.Int64
+	relayed int64
 }
 
-func (r *reader) Relayed() int64 { return r.relayed.Load() }
+func (r *reader) Relayed() int64 { return r.relayed }
+
+func (r *reader) Lanes() source.Lanes {
+	lanes := r.Reader.Lanes()
+	lanes.Stripe = r.tier.chunk
+	return lanes
+}
 
 func (r *reader) Range(ctx context.Context, offset, length int64) (io.ReadCloser, error) {
 	return &stream{reader: r, ctx: ctx, at: offset, end: offset + length, release: func() {}}, nil
@@ -77,6 +74,9 @@ type stream struct {
 func (s *stream) Read(data []byte) (int, error) {
 	if s.at == s.end {
 		return 0, io.EOF
+	}
+	if err := s.ctx.Err(); err != nil {
+		return 0, err
 	}
 	if s.rest.Len() == 0 {
 		_ = s.Close()
@@ -119,7 +119,7 @@ func (r *reader) chunk(ctx context.Context, start, size int64, writing *sync.Wai
 	l := t.current(ctx)
 	found, next := t.seek(ctx, l, k, size)
 	if found != nil {
-		r.relayed.Add(size)
+		r.relayed += size
 		return found, nil
 	}
 	stopRenewing := func() {}
@@ -127,10 +127,7 @@ func (r *reader) chunk(ctx context.Context, start, size int64, writing *sync.Wai
 		stopRenewing = t.keepLease(l, k)
 	}
 	entry, payload := blank(size)
-	err := t.limits.Spend(ctx, size)
-	if err == nil {
-		err = r.Piece(ctx, payload, start)
-	}
+	err := r.Piece(ctx, payload, start)
 	if next != readOnly {
 		writing.Go(func() {
 			stopRenewing()

@@ -61,6 +61,9 @@ func unnamedBuckets(mounts host.Mounts, folders config.DatasetIDs) int {
 
 // of returns "" for a file that cannot be told from another dataset's.
 func (n *names) of(f *source.File) string {
+	if f.IsObject() {
+		return fmt.Sprintf("object\x00%s\x00%d", f.Name, f.ObjectVersion)
+	}
 	place := n.place(f)
 	if place == "" {
 		n.noted.Do(func() {

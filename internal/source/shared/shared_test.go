@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -99,7 +98,7 @@ func onEachStore(t *testing.T, test func(*testing.T, config.Settings)) {
 // node starts a Tier, which stop ends once its writes are done.
 func node(t *testing.T, settings config.Settings) (tier *Tier, stop func()) {
 	settings.Sharing.Datasets = config.DatasetIDs{{Name: "test"}}
-	tier = New(settings, source.NewLimits(64, 0), &protocol.SharedCounters{}, func(note string) { t.Error(note) })
+	tier = New(settings, &protocol.SharedCounters{}, func(note string) { t.Error(note) })
 	tier.timeout = time.Minute // a busy machine is no outage
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -111,40 +110,36 @@ func node(t *testing.T, settings config.Settings) (tier *Tier, stop func()) {
 
 // origin is a file whose reads are counted, and can be tampered with.
 type origin struct {
-	source.Reader
+	sourcetest.Memory
+	file   *source.File
 	data   []byte
-	read   atomic.Int64
 	denied error
 	before func(context.Context) error
 }
 
-func newOrigin(t *testing.T, size int64) *origin {
-	return &origin{data: sourcetest.Write(t, filepath.Join(t.TempDir(), "file"), size)}
-}
-
-func (o *origin) Piece(ctx context.Context, into []byte, offset int64) error {
-	if o.before != nil {
-		if err := o.before(ctx); err != nil {
-			return err
+func newOrigin(size int64) *origin {
+	o := &origin{data: sourcetest.Random(size)}
+	o.file = o.Put("s3://memory/file", o.data)
+	o.Before = func(ctx context.Context, operation string) error {
+		if operation == "read" && o.before != nil {
+			return o.before(ctx)
 		}
+		return o.denied
 	}
-	o.read.Add(int64(copy(into, o.data[offset:])))
-	return nil
+	return o
 }
-
-func (*origin) Finish() error { return nil }
 
 func (o *origin) fetch(t *testing.T, tier *Tier) error {
-	got, err := sourcetest.Fetch(t, tier.through("name", source.Object{
-		Size: int64(len(o.data)), Open: func(context.Context) (source.Reader, error) { return o, o.denied },
-	}))
+	got, err := sourcetest.ReadAll(t.Context(), tier.Wrap(o), o.file)
 	if err == nil && !bytes.Equal(got, o.data) {
 		t.Error("the copy differs from the source")
 	}
 	return err
 }
 
-func (o *origin) key() key { return chunkKey("name", int64(len(o.data)), 0, int64(len(o.data))) }
+func (o *origin) key() key {
+	return chunkKey(new(names).of(o.file), o.file.Stat.Size, 0, o.file.Stat.Size)
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -157,30 +152,27 @@ func TestContract(t *testing.T) {
 	onEachStore(t, func(t *testing.T, settings config.Settings) {
 		tier, _ := node(t, settings)
 		folder := t.TempDir()
-		sourcetest.Run(t, folder, func(name string) (source.Object, error) {
-			f, err := new(source.Places).Look(filepath.Join(folder, name), func(source.Place) bool { return true })
-			return tier.File(&f, f.Object()), err
-		})
+		sourcetest.Run(t, sourcetest.Showing(tier.Wrap(new(source.Mounts)), folder, folder))
 	})
 }
 
 func TestNodesReadASlowFileOnceBetweenThem(t *testing.T) {
 	t.Parallel()
-	settings, file := withValkey(t), newOrigin(t, 3*valkeyChunk+1)
+	settings, file := withValkey(t), newOrigin(3*valkeyChunk+1)
 	file.before = func(ctx context.Context) error { pause(ctx, leaseTime+leaseTime/6); return nil }
 	var nodes sync.WaitGroup
 	for range 4 {
 		tier, _ := node(t, settings)
 		nodes.Go(func() { must(t, file.fetch(t, tier)) })
 	}
-	if nodes.Wait(); file.read.Load() != int64(len(file.data)) {
-		t.Errorf("%d bytes were read of %d", file.read.Load(), len(file.data))
+	if nodes.Wait(); file.Bytes.Load() != int64(len(file.data)) {
+		t.Errorf("%d bytes were read of %d", file.Bytes.Load(), len(file.data))
 	}
 }
 
 func TestWhateverLiesAtAKeyIsReplacedByTheEntry(t *testing.T) {
 	onEachStore(t, func(t *testing.T, settings config.Settings) {
-		file := newOrigin(t, 100)
+		file := newOrigin(100)
 		entry := func(k key, data []byte) []byte { return append(header(k, data), data...) }
 		flipped := entry(file.key(), file.data)
 		flipped[50] ^= 1
@@ -191,13 +183,13 @@ func TestWhateverLiesAtAKeyIsReplacedByTheEntry(t *testing.T) {
 		for name, value := range values {
 			first, stop := node(t, settings)
 			must(t, first.current(t.Context()).put(t.Context(), file.key(), value))
-			file.read.Store(0)
+			file.Bytes.Store(0)
 			must(t, file.fetch(t, first))
 			stop()
 			second, _ := node(t, settings)
 			must(t, file.fetch(t, second))
-			if file.read.Load() != 100 || second.counters.Hits.Load() != 1 || first.counters.Corrupt.Load()+first.counters.Waits.Load() != 1 {
-				t.Errorf("%s: %d bytes read; %+v", name, file.read.Load(), stats.ReadShared(first.counters))
+			if file.Bytes.Load() != 100 || second.counters.Hits.Load() != 1 || first.counters.Corrupt.Load()+first.counters.Waits.Load() != 1 {
+				t.Errorf("%s: %d bytes read; %+v", name, file.Bytes.Load(), stats.ReadShared(first.counters))
 			}
 		}
 	})
@@ -205,7 +197,7 @@ func TestWhateverLiesAtAKeyIsReplacedByTheEntry(t *testing.T) {
 
 func TestAFailedReadLeavesNeitherEntryNorLease(t *testing.T) {
 	onEachStore(t, func(t *testing.T, settings config.Settings) {
-		file := newOrigin(t, 100)
+		file := newOrigin(100)
 		file.before = func(context.Context) error { return source.ErrChanging }
 		first, stop := node(t, settings)
 		if err := file.fetch(t, first); !errors.Is(err, source.ErrChanging) {
@@ -221,7 +213,7 @@ func TestAFailedReadLeavesNeitherEntryNorLease(t *testing.T) {
 
 func TestAnEntryIsOnlyForWhoCanOpenItsSource(t *testing.T) {
 	t.Parallel()
-	settings, file := withValkey(t), newOrigin(t, 100)
+	settings, file := withValkey(t), newOrigin(100)
 	first, stop := node(t, settings)
 	must(t, file.fetch(t, first))
 	stop()

@@ -13,7 +13,6 @@ import (
 
 	"gofetch/internal/config"
 	"gofetch/internal/protocol"
-	"gofetch/internal/source"
 )
 
 const (
@@ -35,7 +34,6 @@ type Tier struct {
 	chunk    int64
 	timeout  time.Duration
 	names    *names
-	limits   *source.Limits
 	counters *protocol.SharedCounters
 	note     func(string)
 
@@ -96,15 +94,14 @@ func Check(settings config.Settings) (err error) {
 }
 
 // New returns nil if the settings name no store. Run must be called for the tier to work.
-// The limits are the source's.
-func New(settings config.Settings, limits *source.Limits, counters *protocol.SharedCounters, note func(string)) *Tier {
+func New(settings config.Settings, counters *protocol.SharedCounters, note func(string)) *Tier {
 	s := settings.Sharing
 	if !s.Store.On() {
 		return nil
 	}
 	t := &Tier{
 		url: s.Store.String(), dial: func() (store, error) { return dialValkey(s) }, chunk: valkeyChunk, timeout: valkeyTimeout,
-		names: newNames(s.Datasets, note), limits: limits, counters: counters, note: note,
+		names: newNames(s.Datasets, note), counters: counters, note: note,
 		tried: make(chan struct{}), failures: make(chan key, 1),
 	}
 	if len(s.Store.Servers) == 0 {

@@ -1,0 +1,177 @@
+package fetch
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"gofetch/internal/cache/disk"
+	"gofetch/internal/source"
+	"gofetch/internal/source/s3"
+)
+
+// transfer reads one file from its source into a copy.
+type transfer struct {
+	route
+	folders  *s3.Folders
+	progress func(bytes int64)
+
+	// head is the first lane's handle, if it has been opened early and holds the file's first block.
+	head          *handle
+	read, relayed atomic.Int64
+}
+
+// sourceBytes leaves out what the shared store gave in the source's place.
+func (x *transfer) sourceBytes() int64 { return max(x.read.Load()-x.relayed.Load(), 0) }
+
+// handle is one lane's way to the file. It only ever moves forward.
+type handle struct {
+	reader source.Reader
+	stream io.ReadCloser // nil until the first read
+	end    int64         // of the stream
+	buffer []byte
+	// unwritten is the part of the buffer that readHead has filled.
+	unwritten []byte
+}
+
+var blocks = sync.Pool{New: func() any { return new([disk.BlockSize]byte) }}
+
+// ownBuffer is the size up to which a file gets a buffer of its own, so that hundreds in flight take little memory.
+const ownBuffer = 32 << 10
+
+func (x *transfer) open(ctx context.Context) (handle, error) {
+	if x.direct && x.folders.Resting() {
+		return handle{}, errStoreFailed
+	}
+	reader, err := x.backend.Open(ctx, x.file)
+	switch {
+	case err != nil:
+		return handle{}, err
+	case x.file.Stat.Size <= ownBuffer:
+		return handle{reader: reader, buffer: make([]byte, x.file.Stat.Size)}, nil
+	}
+	return handle{reader: reader, buffer: blocks.Get().(*[disk.BlockSize]byte)[:]}, nil
+}
+
+// finish closes a handle, and fails if the file has changed.
+func (x *transfer) finish(h *handle) error {
+	if h.stream != nil {
+		_ = h.stream.Close()
+	}
+	if relay, ok := h.reader.(source.Relay); ok {
+		x.relayed.Add(relay.Relayed())
+	}
+	if len(h.buffer) > ownBuffer {
+		blocks.Put((*[disk.BlockSize]byte)(h.buffer))
+	}
+	return h.reader.Finish()
+}
+
+// next returns the block at an offset, which follows the handle's last. If it needs a new stream, that runs to end.
+func (x *transfer) next(ctx context.Context, h *handle, offset, end int64) (block []byte, err error) {
+	if block, h.unwritten = h.unwritten, nil; block != nil {
+		return block, nil
+	}
+	if h.stream != nil && offset == h.end {
+		_ = h.stream.Close()
+		h.stream = nil
+	}
+	if h.stream == nil {
+		if h.stream, err = h.reader.Range(ctx, offset, end-offset); err != nil {
+			return nil, err
+		}
+		h.end = end
+	}
+	block = h.buffer[:min(int64(len(h.buffer)), end-offset)]
+	if _, err := io.ReadFull(h.stream, block); err != nil {
+		return nil, err
+	}
+	x.read.Add(int64(len(block)))
+	x.progress(int64(len(block)))
+	if offset == 0 && isDatabase(block) {
+		return nil, ErrDatabase
+	}
+	return block, nil
+}
+
+// readHead reads the first block before there is a copy to write it to. The first lane then goes on with the same handle.
+func (x *transfer) readHead(ctx context.Context) error {
+	h, err := x.open(ctx)
+	if err != nil {
+		return err
+	}
+	x.head = &h
+	h.unwritten, err = x.next(ctx, &h, 0, min(x.file.Stat.Size, h.reader.Lanes().Stripe))
+	return err
+}
+
+func (x *transfer) dropHead() {
+	if x.head != nil {
+		_ = x.finish(x.head) // nothing of it is kept
+		x.head = nil
+	}
+}
+
+// fill reads the file into a copy, with a handle for each lane.
+func (x *transfer) fill(ctx context.Context, writer *disk.Writer) (err error) {
+	var first handle
+	if x.head != nil {
+		first, x.head = *x.head, nil
+	} else if first, err = x.open(ctx); err != nil {
+		return err
+	}
+	size := x.file.Stat.Size
+	if size <= source.FileStripe {
+		return cmp.Or(x.run(ctx, &first, writer, 0, size, size), x.finish(&first))
+	}
+	return x.fillInLanes(ctx, first, writer)
+}
+
+func (x *transfer) fillInLanes(ctx context.Context, first handle, writer *disk.Writer) error {
+	return first.reader.Lanes().Read(ctx, x.file.Stat.Size, func(ctx context.Context, lane *source.Lane) (err error) {
+		h := first
+		if lane.Offset > 0 {
+			if h, err = x.open(ctx); err != nil {
+				return err
+			}
+		}
+		for offset, length := range lane.Stripes() {
+			if err = x.run(ctx, &h, writer, offset, offset+length, lane.End); err != nil {
+				break
+			}
+		}
+		return cmp.Or(err, x.finish(&h))
+	})
+}
+
+// run copies the blocks from offset to end, of a lane that ends at laneEnd.
+func (x *transfer) run(ctx context.Context, h *handle, writer *disk.Writer, offset, end, laneEnd int64) error {
+	for offset < end {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		block, err := x.next(ctx, h, offset, laneEnd)
+		if err != nil {
+			return err
+		}
+		if err := writer.WriteAt(block, offset); err != nil {
+			return onDisk(err)
+		}
+		offset += int64(len(block))
+	}
+	return nil
+}
+
+// mayBeDatabase judges by size. SQLite's and LMDB's files are whole pages, but for an LMDB that is as large as its map.
+func mayBeDatabase(size int64) bool { return size > 0 && size%512 == 0 || size >= 64<<20 }
+
+// isDatabase knows SQLite and LMDB by their first bytes. Both take their locks where a copy's
+// reader would not see a writer: SQLite also in side files, LMDB only there.
+func isDatabase(start []byte) bool {
+	lmdbMagic := []byte{0xde, 0xc0, 0xef, 0xbe}
+	return bytes.HasPrefix(start, []byte("SQLite format 3\x00")) ||
+		len(start) >= 32 && (bytes.Equal(start[16:20], lmdbMagic) || bytes.Equal(start[24:28], lmdbMagic))
+}
