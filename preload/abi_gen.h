@@ -15,7 +15,7 @@
 #define MARK_WORDS 262144
 #define CELLS 32768
 #define CELL_TEXT 56
-#define BELLS 1024
+#define WAKE_WORDS 1024
 #define PROCESSES 4096
 #define SMALL_FILE_LIMIT 524288  // the use of a file up to this size is not reported
 #define SOURCE_WORDS 32749  // a prime, so that inode numbers with any stride spread
@@ -233,14 +233,14 @@ struct board {
     uint32_t attached;  // processes of the job that have mapped the board
     uint32_t attached_pythons;
     char unused_100[28];
-    uint32_t doorbell;
+    uint32_t engine_wake;
     char unused_132[60];
     uint64_t head;
     char unused_200[56];
     uint64_t tail;
     char unused_264[56];
     uint64_t counters[256];
-    uint32_t bells[1024];
+    uint32_t wake_words[1024];
     char socket[112];
     char copies[1024];
     char unused_7600[37456];

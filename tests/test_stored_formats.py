@@ -37,7 +37,7 @@ def test_cache_trace_summary_and_metrics_are_read_alike(work, answers, words):
     expect_kept(answers[words], list(values(output)), words)
 
 
-def test_the_model_foretells_as_much(work, answers):
+def test_the_model_predicts_as_much(work, answers):
     # The count of wrong guesses depends on which files exist, and the recorded ones are gone.
     assert json.loads(work.plain([GOFETCH, *SCORE.split()]).stdout)["right"] >= answers[SCORE][0]["right"] > 90
 

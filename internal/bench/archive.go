@@ -144,7 +144,7 @@ type accuracy struct {
 	Dataset   string `json:"dataset"`
 	Predictor Mode   `json:"predictor"`
 	stats.PredictorTotals
-	// Coverage is the share of opens that it foretold.
+	// Coverage is the share of opens that it predicted.
 	Coverage float64         `json:"coverage"`
 	Training json.RawMessage `json:"training,omitempty"`
 }

@@ -50,7 +50,7 @@ They must see the socket, the cache directory and the data at the same paths as 
 		} else if socket == "" {
 			daemon.Socket = supervisor.DefaultSocket()
 		}
-		record, stop, err := recordDaemon(chosen.Watching)
+		record, stop, err := recordDaemon(chosen.Metrics)
 		if err != nil {
 			return err
 		}

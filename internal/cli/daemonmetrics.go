@@ -13,7 +13,7 @@ import (
 )
 
 // recordDaemon prepares a daemon's metrics, for record to start once its board has an address.
-func recordDaemon(settings config.Watching) (record func(board string), stop func(), err error) {
+func recordDaemon(settings config.Metrics) (record func(board string), stop func(), err error) {
 	if err := allWritable(map[string]config.Path{"metrics": settings.CSV}); err != nil {
 		return nil, nil, err
 	}

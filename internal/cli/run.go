@@ -69,10 +69,10 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 		if warning := chosen.Decoding.Warning(); warning != "" {
 			fmt.Fprintln(os.Stderr, "gofetch: warning:", warning)
 		}
-		if err := allWritable(map[string]config.Path{"summary": summaryPath, "report": reportPath, "metrics": chosen.Watching.CSV}); err != nil {
+		if err := allWritable(map[string]config.Path{"summary": summaryPath, "report": reportPath, "metrics": chosen.Metrics.CSV}); err != nil {
 			return err
 		}
-		recorder, err := newRecorder(chosen.Watching)
+		recorder, err := newRecorder(chosen.Metrics)
 		if err != nil {
 			return err
 		}
@@ -108,7 +108,7 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 	return cmd
 }
 
-func newRecorder(settings config.Watching) (*metrics.Recorder, error) {
+func newRecorder(settings config.Metrics) (*metrics.Recorder, error) {
 	recorder, err := metrics.NewRecorder(settings)
 	if err == nil && recorder.URL() != "" {
 		fmt.Fprintln(os.Stderr, "gofetch: metrics are at", recorder.URL())

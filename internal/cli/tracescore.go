@@ -68,7 +68,7 @@ so score it on a run that was recorded afterwards. No file is read, only listed 
 			return printJSON(cmd.OutOrStdout(), score)
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "run %d: %s of %s accesses were foretold; %s of %s guesses were right, and wrong ones would have read %s beside the job's %s\n",
-			*run, report.Percent(score.Foretold), humanize.Comma(int64(score.Accesses)), report.Percent(score.Accuracy),
+			*run, report.Percent(score.Predicted), humanize.Comma(int64(score.Accesses)), report.Percent(score.Accuracy),
 			humanize.Comma(int64(score.Right+score.Wrong)), report.Bytes(score.WastedBytes), report.Bytes(score.Bytes))
 		return err
 	}

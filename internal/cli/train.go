@@ -67,7 +67,7 @@ func trainModelCommand(short string, defaults trainingJob) *cobra.Command {
 	flags.StringVar(&t.labels, "labels", "", "OPT's cache `file` from gofetch sim --out (default: computed)")
 	flags.StringVar(&t.first, "first", "1", "train on this `share` of the trace only, from its start")
 	flags.IntVar(&t.job.InputLen, "input-len", defaults.InputLen, "`N`, the requests that the model reads")
-	flags.IntVar(&t.job.OutputLen, "output-len", defaults.OutputLen, "`M`, the verdicts or guesses that it gives for them")
+	flags.IntVar(&t.job.OutputLen, "output-len", defaults.OutputLen, "`M`, the predictions or guesses that it gives for them")
 	flags.IntVar(&t.job.Hidden, "hidden", 32, "width of the layers")
 	flags.IntVar(&t.job.Steps, "steps", defaults.Steps, "steps of gradient descent; 0 saves untrained weights")
 	flags.Int64Var(&t.job.Seed, "seed", 0, "seed of the first weights and the batches")
@@ -93,7 +93,7 @@ func (t *training) check(path string) error {
 	case job.Steps < 0:
 		return errors.New("--steps cannot be negative")
 	case job.Kind == "caching" && job.OutputLen > job.InputLen:
-		return fmt.Errorf("--output-len %d exceeds --input-len %d: the verdicts are on the last M of the N requests read",
+		return fmt.Errorf("--output-len %d exceeds --input-len %d: the predictions are on the last M of the N requests read",
 			job.OutputLen, job.InputLen)
 	case job.Kind == "prefetching" && (job.Window < 1 || job.Window > nextrow.MaxWindow):
 		return fmt.Errorf("--window must be from 1 to %d", nextrow.MaxWindow)

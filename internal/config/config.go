@@ -32,14 +32,14 @@ type Settings struct {
 	Learning Learning
 	Decoding Decoding
 	Sharing  Sharing
-	Watching Watching
+	Metrics  Metrics
 }
 
 // Defaults returns the settings of a user who sets nothing.
 func Defaults() Settings {
 	return Settings{
 		CacheSize: Auto, MemorySize: Auto, Revalidate: Duration(time.Minute), MaxInflight: 256,
-		Learning: defaultLearning(), Decoding: defaultDecoding(), Sharing: defaultSharing(), Watching: defaultWatching(),
+		Learning: defaultLearning(), Decoding: defaultDecoding(), Sharing: defaultSharing(), Metrics: defaultMetrics(),
 	}
 }
 
@@ -65,7 +65,7 @@ func (s *Settings) table() []setting {
 		{"s3-mount", "s3.mounts", &s.S3Mounts, "fetch a mounted folder's files straight from its bucket, such as /mnt/data=s3://bucket/prefix; can be repeated"},
 		{"s3-endpoint", "s3.endpoint", &s.S3Endpoint, "URL of an object store other than Amazon's (default: AWS_ENDPOINT_URL, or the AWS profile's)"},
 		{"s3-region", "s3.region", &s.S3Region, "region of the buckets (default: AWS_REGION, or the AWS profile's)"},
-	}, s.Learning.table(), s.Decoding.table(), s.Sharing.table(), s.Watching.table())
+	}, s.Learning.table(), s.Decoding.table(), s.Sharing.table(), s.Metrics.table())
 }
 
 // Flags adds the named settings to a command's flags, or all if none is named, and --config.

@@ -46,7 +46,7 @@ func (l *Learning) table() []setting {
 		{"traces", "storage.db_path", (*Path)(&l.Traces), "record what the job reads in this SQLite file, and learn from the runs that it holds"},
 		{"traces-size", "storage.max_size", &l.TracesSize, "most space for traces, past which the oldest go; 0 records nothing more, auto sets no limit"},
 		{"traces-keep", "storage.retention", &l.TracesKeep, "delete traces that are older than this, such as 30d (default: keep them)"},
-		{"predictor", "predictor.mode", oneOf(&l.Predictor, "auto", "plan", "markov", "gru"), "what foretells the reads; auto takes the exact plan first, and learned guesses where there is none"},
+		{"predictor", "predictor.mode", oneOf(&l.Predictor, "auto", "plan", "markov", "gru"), "what predicts the reads; auto takes the exact plan first, and learned guesses where there is none"},
 		{"markov", "predictor.baseline.enabled", &l.Markov, "let auto guess from history, numbered names and directory order"},
 		{"gru", "predictor.ml.enabled", &l.GRU, "let auto guess with the GRU; auto means if there is a model"},
 		{"model", "predictor.ml.model_path", (*Path)(&l.Model), "the GRU's model (default: " + DefaultModel + ")"},

@@ -71,13 +71,13 @@ type Duration time.Duration
 
 // Set reads seconds, or a number with a unit (500ms, 5m, 1h, 30d).
 func (d *Duration) Set(text string) error {
-	spelled := strings.ReplaceAll(text, " ", "")
-	if _, err := strconv.ParseFloat(spelled, 64); err == nil {
-		spelled += "s"
-	} else if days, err := strconv.ParseFloat(strings.TrimSuffix(spelled, "d"), 64); err == nil {
-		spelled = strconv.FormatFloat(24*days, 'f', -1, 64) + "h"
+	normal := strings.ReplaceAll(text, " ", "")
+	if _, err := strconv.ParseFloat(normal, 64); err == nil {
+		normal += "s"
+	} else if days, err := strconv.ParseFloat(strings.TrimSuffix(normal, "d"), 64); err == nil {
+		normal = strconv.FormatFloat(24*days, 'f', -1, 64) + "h"
 	}
-	parsed, err := time.ParseDuration(spelled)
+	parsed, err := time.ParseDuration(normal)
 	if err != nil || parsed < 0 {
 		return fmt.Errorf("%q is not a length of time; write seconds or a number with a unit, such as 500ms or 5m", text)
 	}

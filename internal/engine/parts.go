@@ -41,9 +41,9 @@ type callbacks struct {
 func newParts(board *protocol.Board, options fetch.Options, to callbacks) parts {
 	s, l := &options.Settings, &options.Settings.Learning
 	options.Board, options.Note = board, to.note
-	p := parts{fetcher: fetch.New(options), note: to.note, observing: s.Watching.Observe}
+	p := parts{fetcher: fetch.New(options), note: to.note, observing: s.Metrics.Observe}
 	p.readahead = readahead.New(board, readahead.Options{Source: p.fetcher, Note: to.note, Quiet: to.quiet})
-	p.meter = measure.New(board, measure.Options{MaxInflight: int(s.MaxInflight), MaxBandwidth: int64(s.MaxBandwidth), Observe: s.Watching.Observe})
+	p.meter = measure.New(board, measure.Options{MaxInflight: int(s.MaxInflight), MaxBandwidth: int64(s.MaxBandwidth), Observe: s.Metrics.Observe})
 
 	keeping := samples.Options{
 		Disabled: s.CacheSize == 0, DecodedSize: int64(s.Decoding.Size), Store: p.fetcher.Store, DatasetName: p.fetcher.DatasetName, Note: to.note,
@@ -81,7 +81,7 @@ func newScheduler(board *protocol.Board, s *config.Settings) *scheduler.Schedule
 	return scheduler.New(scheduler.Options{
 		KeyOf: board.KeyOf, FamilyOf: board.FamilyOf, Excluded: s.Exclude.Match,
 		MaxInflight: int(s.MaxInflight), Revalidate: board.Revalidate(),
-		Plans: l.Plans(), Guessing: board.Guesses.Mode.Load()&protocol.Guessing != 0, Observe: s.Watching.Observe,
+		Plans: l.Plans(), Guessing: board.Guesses.Mode.Load()&protocol.Guessing != 0, Observe: s.Metrics.Observe,
 		Guesses:        scheduler.GuessRules{ByConfidence: l.Policy == "heap", Rate: l.RateLimit, Batch: int(l.BatchSize)},
 		GuessSizeLimit: int64(l.SizeMB * (1 << 20)),
 	})

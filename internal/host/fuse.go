@@ -18,8 +18,8 @@ import (
 type fuseServer struct {
 	folder      string // its folder in /proc
 	args        []string
-	environment []string          // empty for another user's process, as are held and workDirs
-	held        map[string]string // the paths of its first descriptors and its working directory, by their links in /proc
+	environment []string          // empty for another user's process, as are links and workDirs
+	links       map[string]string // the paths of its first descriptors and its working directory, by their links in /proc
 	workDirs    []string          // where its relative arguments may start
 	points      []string          // where it sees the mount
 	started     time.Time
@@ -59,7 +59,7 @@ func asServer(process procfs.Proc, m Mount) *fuseServer {
 	s.started = time.Now().Add(time.Duration(stat.Starttime+1)*tick - time.Duration(uptime.Nano()))
 	s.environment, _ = process.Environ()
 	if dir, _ := process.Cwd(); dir != "" {
-		s.held[s.folder+"/cwd"] = dir
+		s.links[s.folder+"/cwd"] = dir
 		s.workDirs = []string{dir, s.variable("PWD")} // a daemon has left the folder that it was started in
 	}
 	for _, seen := range readMounts(s.folder + "/mountinfo") {
@@ -82,19 +82,19 @@ func (s *fuseServer) readDescriptors() (visible bool) {
 	}
 	defer dir.Close()
 	numbers, _ := dir.Readdirnames(most) // a process that has ended has none
-	s.held = map[string]string{}
+	s.links = map[string]string{}
 	for _, number := range numbers {
 		link := s.folder + "/fd/" + number
 		if target, err := os.Readlink(link); err == nil {
-			s.held[link] = strings.TrimSuffix(target, deleted)
+			s.links[link] = strings.TrimSuffix(target, deleted)
 		}
 	}
-	return len(s.held) > 0 || len(numbers) == 0
+	return len(s.links) > 0 || len(numbers) == 0
 }
 
 // hasConnection accepts any FUSE connection on kernels before 6.16, which do not say which it is.
 func (s *fuseServer) hasConnection(m Mount) bool {
-	for link, target := range s.held {
+	for link, target := range s.links {
 		if target != "/dev/fuse" {
 			continue
 		}
@@ -130,8 +130,8 @@ func (s *fuseServer) variable(name string) string {
 	return ""
 }
 
-// spellings returns the absolute paths that a word may stand for.
-func (s *fuseServer) spellings(word string) (paths []string) {
+// candidatePaths returns the absolute paths that a word may stand for.
+func (s *fuseServer) candidatePaths(word string) (paths []string) {
 	if filepath.IsAbs(word) {
 		return []string{filepath.Clean(word)}
 	}
@@ -144,7 +144,7 @@ func (s *fuseServer) spellings(word string) (paths []string) {
 }
 
 func (s *fuseServer) isMountPoint(word string) bool {
-	return slices.ContainsFunc(s.spellings(word), func(path string) bool {
+	return slices.ContainsFunc(s.candidatePaths(word), func(path string) bool {
 		if slices.Contains(s.points, path) {
 			return true
 		}
@@ -218,7 +218,7 @@ type namedFile struct {
 // find returns the zero namedFile for a word that names nothing, or a log. It prefers what the server
 // has open, since a name may have been given to another file after the server started.
 func (s *fuseServer) find(word string) (_ namedFile, certain bool) {
-	if link := s.heldAs(word); link != "" {
+	if link := s.linkTo(word); link != "" {
 		flags, _ := strconv.ParseInt(descriptorInfo(link, "flags"), 8, 64) // a working directory has none
 		if flags&(unix.O_WRONLY|unix.O_APPEND) != 0 {
 			return namedFile{}, true
@@ -227,12 +227,12 @@ func (s *fuseServer) find(word string) (_ namedFile, certain bool) {
 		if err == nil && !info.IsDir() && !info.Mode().IsRegular() {
 			return namedFile{}, info.Mode()&(os.ModeDevice|os.ModeCharDevice) != os.ModeDevice
 		}
-		return namedFile{link, s.held[link], err == nil && info.IsDir()}, err == nil && flags&unix.O_RDWR == 0
+		return namedFile{link, s.links[link], err == nil && info.IsDir()}, err == nil && flags&unix.O_RDWR == 0
 	}
 	if len(s.workDirs) == 0 && !filepath.IsAbs(word) && strings.ContainsAny(word, "./") && !strings.ContainsAny(word, ",=:") && !isNumeric(word) {
 		return namedFile{}, false // a relative path of another user's process
 	}
-	for _, path := range s.spellings(word) {
+	for _, path := range s.candidatePaths(word) {
 		if slices.ContainsFunc(s.points, func(point string) bool { return Within(path, point) }) {
 			continue
 		}
@@ -253,15 +253,15 @@ func (s *fuseServer) find(word string) (_ namedFile, certain bool) {
 // isNumeric knows a flag, or a value such as 0.5s.
 func isNumeric(word string) bool { return word[0] == '-' || word[0] >= '0' && word[0] <= '9' }
 
-// heldAs returns the link in /proc through which the server holds what a word names, or "".
-func (s *fuseServer) heldAs(word string) string {
+// linkTo returns the link in /proc through which the server holds what a word names, or "".
+func (s *fuseServer) linkTo(word string) string {
 	if number := ownDescriptor.FindStringSubmatch(word); number != nil {
 		return s.folder + "/fd/" + number[1]
 	}
 	// A relative word may start in a folder that is no longer known.
 	ending := "/" + strings.TrimLeft(filepath.Clean(word), "./")
 	first := ""
-	for link, target := range s.held {
+	for link, target := range s.links {
 		if (target == filepath.Clean(word) || !filepath.IsAbs(word) && ending != "/" && strings.HasSuffix(target, ending)) && (first == "" || link < first) {
 			first = link
 		}

@@ -99,7 +99,7 @@ func numberedNames(format string, first, step, count int) (names []string) {
 	return names
 }
 
-func TestOrdersThatCanBeForetold(t *testing.T) {
+func TestOrdersThatCanBePredicted(t *testing.T) {
 	fixed, random := scrambled(4000, 1), rand.New(rand.NewPCG(5, 5))
 	var noisy, shared []string
 	for i, name := range fixed {
@@ -118,7 +118,7 @@ func TestOrdersThatCanBeForetold(t *testing.T) {
 	for name, c := range map[string]struct {
 		earlier, run []Access
 		listed       []string
-		foretold     float64
+		predicted    float64
 	}{
 		"an earlier run":                 {alone(fixed), alone(fixed), nil, 0.99},
 		"the epoch before":               {nil, alone(slices.Concat(fixed, fixed)), nil, 0.49},
@@ -149,7 +149,7 @@ func TestOrdersThatCanBeForetold(t *testing.T) {
 			if c.listed != nil {
 				options.List = listerOf(c.listed)
 			}
-			if s := replay(options, c.earlier, c.run, func(p string) bool { return exists[p] }); s.Foretold < c.foretold || s.Accuracy < 0.95 {
+			if s := replay(options, c.earlier, c.run, func(p string) bool { return exists[p] }); s.Predicted < c.predicted || s.Accuracy < 0.95 {
 				t.Errorf("%+v", s)
 			}
 		})
@@ -199,7 +199,7 @@ func TestTheWalkStaysInsideTheDataset(t *testing.T) {
 	}
 }
 
-func TestEachGuessIsMadeOnceAndSettledOnceWithinTopK(t *testing.T) {
+func TestEachGuessIsMadeOnceAndJudgedOnceWithinTopK(t *testing.T) {
 	for seed := range uint64(20) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		names, options := scrambled(20+random.IntN(300), seed), Options{Markov: true, Confidence: random.Float64(), TopK: 1 + random.IntN(40)}
@@ -223,7 +223,7 @@ func TestEachGuessIsMadeOnceAndSettledOnceWithinTopK(t *testing.T) {
 			take(f.Observe(&Access{Item: Item{Path: names[at]}, Reader: int64(random.IntN(1 + int(seed%3)))}), names[at])
 		}
 		if take(f.End(), ""); len(open) > 0 || made == 0 && options.Confidence < 0.5 {
-			t.Fatalf("seed %d: %d guesses were made, and %d never settled", seed, made, len(open))
+			t.Fatalf("seed %d: %d guesses were made, and %d never judged", seed, made, len(open))
 		}
 	}
 	f, fixed, ahead := NewForecaster(Options{Markov: true, TopK: 5}), alone(scrambled(300, 1)), 0

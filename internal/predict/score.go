@@ -5,9 +5,9 @@ type Score struct {
 	Accesses int `json:"accesses"`
 	Right    int `json:"right"`
 	Wrong    int `json:"wrong"`
-	// Accuracy is the share of guesses that were right, and Foretold the share of accesses that were guessed.
-	Accuracy float64 `json:"accuracy"`
-	Foretold float64 `json:"foretold"`
+	// Accuracy is the share of guesses that were right, and Predicted the share of accesses that were guessed.
+	Accuracy  float64 `json:"accuracy"`
+	Predicted float64 `json:"foretold"`
 	// WastedBytes are the sizes of the wrong guesses, and Bytes those of the accesses.
 	WastedBytes int64 `json:"wasted_bytes"`
 	Bytes       int64 `json:"bytes"`
@@ -38,7 +38,7 @@ func Replay(f *Forecaster, each func(visit func(*Access)) error, size func(Item)
 		count(f.Observe(a))
 	})
 	if count(f.End()); s.Right > 0 {
-		s.Accuracy, s.Foretold = float64(s.Right)/float64(s.Right+s.Wrong), float64(s.Right)/float64(s.Accesses)
+		s.Accuracy, s.Predicted = float64(s.Right)/float64(s.Right+s.Wrong), float64(s.Right)/float64(s.Accesses)
 	}
 	return s, err
 }

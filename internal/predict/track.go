@@ -1,7 +1,7 @@
 package predict
 
 const (
-	// A guess is right if it is read at most slack accesses of its stream later than foretold.
+	// A guess is right if it is read at most slack accesses of its stream later than predicted.
 	slack      = 16
 	leastReach = 2
 )
@@ -62,9 +62,9 @@ func (t *track) advance(s *step, expected bool, topK int) {
 	for passed < len(t.chain) && t.chain[passed].id != s.id && !t.chain[passed].pending() {
 		passed++
 	}
-	foretold := passed < len(t.chain) && t.chain[passed].id == s.id
+	predicted := passed < len(t.chain) && t.chain[passed].id == s.id
 	switch {
-	case foretold:
+	case predicted:
 		t.reach += 1 + t.reach/4
 	case expected:
 		t.reach++
@@ -73,7 +73,7 @@ func (t *track) advance(s *step, expected bool, topK int) {
 	}
 	t.reach = min(max(t.reach, leastReach), topK)
 	switch {
-	case foretold:
+	case predicted:
 		t.chain = t.chain[passed+1:]
 	case expected && t.clock-t.rewoundAt < int64(len(t.chain)/4):
 		t.chain = t.chain[1:] // the order is only jumbled, and a long chain is dear to imagine anew

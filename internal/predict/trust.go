@@ -50,7 +50,7 @@ func (t *trust) each(s *standing, visit func(t *tally, memory float32)) {
 }
 
 // doubt counts a guess as soon as it is due, and as wrong unless it is later credited. Waiting for
-// its deadline would flatter a predictor, since right guesses are settled sooner than wrong ones.
+// its deadline would flatter a predictor, since right guesses are judged sooner than wrong ones.
 func (t *trust) doubt(s *standing) {
 	t.each(s, func(t *tally, memory float32) { t.right, t.all = t.right-t.right/memory, t.all-t.all/memory+1 })
 }

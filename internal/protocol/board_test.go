@@ -48,7 +48,7 @@ func TestWordsWithDifferentWritersShareNoCacheLine(t *testing.T) {
 	b := newBoard(t)
 	lines := map[uintptr]string{}
 	for name, word := range map[string]unsafe.Pointer{
-		"generation": unsafe.Pointer(&b.Generation), "heartbeat": unsafe.Pointer(&b.Heartbeat), "doorbell": unsafe.Pointer(&b.doorbell),
+		"generation": unsafe.Pointer(&b.Generation), "heartbeat": unsafe.Pointer(&b.Heartbeat), "engineWake": unsafe.Pointer(&b.engineWake),
 		"head": unsafe.Pointer(&b.head), "tail": unsafe.Pointer(&b.tail), "hits": unsafe.Pointer(&b.Counters.Hits),
 		"batches": unsafe.Pointer(&b.Counters.LoopWait), "planned": unsafe.Pointer(&b.Counters.Planned),
 		"mode": unsafe.Pointer(&b.Guesses.Mode), "ready": unsafe.Pointer(&b.Guesses.Ready),

@@ -33,7 +33,7 @@ type Reader struct {
 	board      *Board
 	stuckAt    uint64
 	stuckSince int64
-	rung       uint32
+	wakeSeen   uint32
 	buffer     []byte
 }
 
@@ -43,7 +43,7 @@ func (b *Board) Reader() *Reader { return &Reader{board: b} }
 // Read appends the events that are ready. Those of kind Log go to the log instead.
 func (r *Reader) Read(events []Event) []Event {
 	b := r.board
-	r.rung = b.doorbell.Load()
+	r.wakeSeen = b.engineWake.Load()
 	at, head := b.tail.Load(), b.head.Load()
 	if head-at > cells {
 		at = head
@@ -97,11 +97,11 @@ func (r *Reader) decode(at, available uint64) (Event, uint64, bool) {
 // Wait sleeps until the job has asked something since the last Read, or for the given time.
 func (r *Reader) Wait(limit time.Duration) {
 	timeout := unix.NsecToTimespec(int64(limit))
-	futex(&r.board.doorbell, futexWait, uintptr(r.rung), &timeout)
+	futex(&r.board.engineWake, futexWait, uintptr(r.wakeSeen), &timeout)
 }
 
 // Rouse ends the reader's Wait.
 func (b *Board) Rouse() {
-	b.doorbell.Add(1)
-	futex(&b.doorbell, futexWake, 1, nil)
+	b.engineWake.Add(1)
+	futex(&b.engineWake, futexWake, 1, nil)
 }

@@ -27,7 +27,7 @@ const (
 	markWords      = 1 << 18
 	cells          = 1 << 15
 	cellText       = 56
-	bells          = 1024
+	wakeWords      = 1024
 	processes      = 4096
 	smallFileLimit = 512 << 10 // the use of a file up to this size is not reported
 	sourceWords    = 32749     // a prime, so that inode numbers with any stride spread
@@ -232,15 +232,15 @@ type header struct {
 	AttachedPythons atomic.Uint32
 	_               [28]byte
 
-	doorbell atomic.Uint32
-	_        [60]byte
-	head     atomic.Uint64
-	_        [56]byte
-	tail     atomic.Uint64
-	_        [56]byte
+	engineWake atomic.Uint32
+	_          [60]byte
+	head       atomic.Uint64
+	_          [56]byte
+	tail       atomic.Uint64
+	_          [56]byte
 
 	counterBlock `abi:"counters"`
-	bells        [bells]atomic.Uint32
+	wakeWords    [wakeWords]atomic.Uint32
 	socket       [112]byte
 	copies       [1024]byte
 

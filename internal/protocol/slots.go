@@ -79,9 +79,9 @@ func (s *slot) worth() int64 {
 
 // Wake rouses the threads that wait for a slot on the key.
 func (b *Board) Wake(key Key) {
-	bell := &b.bells[key.High%bells]
-	bell.Add(1)
-	futex(bell, futexWake, math.MaxInt32, nil)
+	word := &b.wakeWords[key.High%wakeWords]
+	word.Add(1)
+	futex(word, futexWake, math.MaxInt32, nil)
 }
 
 // Fresh reports whether the slot may answer a call made at the given time.

@@ -13,7 +13,7 @@ import (
 // timeLayout has a fixed width, so that times sort as text.
 const timeLayout = "2006-01-02T15:04:05.000000000Z"
 
-func spellTime(a *Access) string { return time.Unix(0, a.Time).UTC().Format(timeLayout) }
+func formatTime(a *Access) string { return time.Unix(0, a.Time).UTC().Format(timeLayout) }
 
 // Exporter writes accesses as text.
 type Exporter interface {
@@ -31,7 +31,7 @@ func CSV(w io.Writer) Exporter {
 }
 
 func (c csvExporter) Write(a *Access) error {
-	return c.out.Write([]string{cell(a.Run), spellTime(a), cell(a.PID), cell(a.Thread), cell(a.Rank), cell(a.Worker), cell(a.Epoch),
+	return c.out.Write([]string{cell(a.Run), formatTime(a), cell(a.PID), cell(a.Thread), cell(a.Rank), cell(a.Worker), cell(a.Epoch),
 		inert(a.Kind), inert(a.Path), cell(a.Offset), cell(a.Length)})
 }
 
@@ -82,7 +82,7 @@ func (j jsonExporter) Write(a *Access) error {
 		Exact  []byte `json:"path_base64,omitempty"`
 		Offset any    `json:"offset"`
 		Length any    `json:"length"`
-	}{a.Run, spellTime(a), a.PID, a.Thread, known(a.Rank), known(a.Worker), known(a.Epoch), a.Kind, a.Path, exact, known(a.Offset), known(a.Length)})
+	}{a.Run, formatTime(a), a.PID, a.Thread, known(a.Rank), known(a.Worker), known(a.Epoch), a.Kind, a.Path, exact, known(a.Offset), known(a.Length)})
 }
 
 func (jsonExporter) Flush() error { return nil }

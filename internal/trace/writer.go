@@ -203,10 +203,10 @@ func (w *Writer) prepare(ctx context.Context, tx *sql.Tx) error {
 		return err
 	}
 	if facts, err := os.Stat(w.db.path); err == nil && facts.Size() <= checkedSize {
-		var verdict string
-		if err := tx.QueryRowContext(ctx, "PRAGMA quick_check(1)").Scan(&verdict); err != nil {
+		var answer string
+		if err := tx.QueryRowContext(ctx, "PRAGMA quick_check(1)").Scan(&answer); err != nil {
 			return err
-		} else if verdict != "ok" {
+		} else if answer != "ok" {
 			return ErrDamaged
 		}
 	}

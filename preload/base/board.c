@@ -83,10 +83,10 @@ static bool worth_waiting(int64_t at) {
 enum state ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot) {
     int64_t began = now(), at = began;
     uint64_t damaged = kind == DAMAGED ? detail : 0;
-    uint32_t *bell = &board->bells[name->key.high % BELLS], asked = 0, generation = 0;
+    uint32_t *wake_word = &board->wake_words[name->key.high % WAKE_WORDS], asked = 0, generation = 0;
     int64_t asked_at = 0;
     for (; worth_waiting(at); at = now()) {
-        uint32_t rung = LOAD(*bell);
+        uint32_t seen = LOAD(*wake_word);
         enum state state = look_up(name->key, slot);
         if (state == LOCAL || state == IGNORE) return state;
         if ((state == SOURCE || (state == COPY && slot->serial != damaged)) && fresh(slot, began)) return state;
@@ -101,10 +101,10 @@ enum state ask(enum event_kind kind, int64_t detail, const struct name *name, st
         if (asked != LOAD(board->incarnation) || generation != LOAD(board->generation) || at - asked_at > SECOND) {
             asked = LOAD(board->incarnation), generation = LOAD(board->generation), asked_at = at;
             if (!post(kind, detail, began, name->text, name->length)) break;
-            ADD(board->doorbell, 1);
-            SYS(futex, &board->doorbell, FUTEX_WAKE, 1);
+            ADD(board->engine_wake, 1);
+            SYS(futex, &board->engine_wake, FUTEX_WAKE, 1);
         }
-        SYS(futex, bell, FUTEX_WAIT, rung, (&(struct timespec){.tv_nsec = WAIT_SLICE}));
+        SYS(futex, wake_word, FUTEX_WAIT, seen, (&(struct timespec){.tv_nsec = WAIT_SLICE}));
     }
     return NONE;
 }

@@ -13,8 +13,8 @@
 static void await_release(const struct stat *file, size_t index, uint32_t releases) {
     int64_t began = now();
     if (began < LOAD(board->quiet_until) || !post(REMOVING, file->st_dev, file->st_ino, "", 0)) return;
-    ADD(board->doorbell, 1);
-    SYS(futex, &board->doorbell, FUTEX_WAKE, 1);
+    ADD(board->engine_wake, 1);
+    SYS(futex, &board->engine_wake, FUTEX_WAKE, 1);
     uint32_t incarnation = LOAD(board->incarnation);
     while (LOAD(board->source_releases[index]) == releases && LOAD(board->incarnation) == incarnation) {
         int64_t at = now();

@@ -170,17 +170,17 @@ func (s *Store) lease(e *entry, r Request) {
 
 // Renew leases again the copies that are still there, and says which those are.
 func (s *Store) Renew(leases []Lease) []bool {
-	held := make([]bool, len(leases))
-	_ = s.update(func() error { // on failure the rest are not held
+	leased := make([]bool, len(leases))
+	_ = s.update(func() error { // on failure the rest are not leased
 		for i, lease := range leases {
 			if e := s.index.find(lease.Key); e != nil && e.serial == lease.Serial && e.state == ready && !s.unnamed(e.dataset) {
 				s.lease(e, Request{Key: lease.Key})
-				held[i] = true
+				leased[i] = true
 			}
 		}
 		return nil
 	})
-	return held
+	return leased
 }
 
 // Found is what the cache has of a file.

@@ -49,7 +49,7 @@ func newOpenCopies(root string) openCopies {
 	return openCopies{leases: !network, mappings: !network && kind != unix.OVERLAYFS_SUPER_MAGIC, until: map[uint64]time.Time{}}
 }
 
-// inUse reports whether any process has an entry's copy open or mapped. Samples are read whole, and never held.
+// inUse reports whether any process has an entry's copy open or mapped. Samples are read whole, and never kept open.
 func (s *Store) inUse(e *entry) bool {
 	if e.isSample() || e.size == 0 {
 		return false
@@ -92,8 +92,8 @@ func (o *openCopies) inProc(serial uint64, now time.Time) bool {
 		}
 		o.found, o.releasedSince = map[uint64]bool{}, map[uint64]bool{}
 		// A container may see the cache under another path, so only the copy's own name counts.
-		host.EachHeldFile(func(held string) {
-			if name := path.Base(held); len(name) == 16 {
+		host.EachOpenFile(func(open string) {
+			if name := path.Base(open); len(name) == 16 {
 				if serial, err := strconv.ParseUint(name, 16, 64); err == nil {
 					o.found[serial] = true
 				}

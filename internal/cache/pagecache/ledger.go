@@ -49,7 +49,7 @@ func (l *Ledger) Hold(id uint64, path string) bool {
 	return l.inUse[id].path == path
 }
 
-// Add puts a file on the ledger, held, and returns the paths to drop to make room for it.
+// Add puts a file on the ledger, as in use, and returns the paths to drop to make room for it.
 func (l *Ledger) Add(id uint64, path string, size int64) (victims []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -80,7 +80,7 @@ func (l *Ledger) forget(id uint64) {
 func (l *Ledger) Done(id uint64, nextUse int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if file, held := l.inUse[id]; held {
+	if file, ok := l.inUse[id]; ok {
 		delete(l.inUse, id)
 		if l.order.Len() >= ledgerLimit {
 			l.bytes -= l.order.Forget().Value.size
@@ -89,7 +89,7 @@ func (l *Ledger) Done(id uint64, nextUse int64) {
 	}
 }
 
-// Expect changes the next use of a file that is not held.
+// Expect changes the next use of a file that is not in use.
 func (l *Ledger) Expect(id uint64, nextUse int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -95,8 +95,8 @@ func (c Costs) Times(s Split, memory float64) Times {
 	}
 	work := prepared*c.Load + made*(c.Augment+decoding)
 
-	held := needed*(encoded*whole.Encoded+decoded*whole.Decoded) + fraction(s.Prepared, whole.Prepared)*whole.Prepared
-	perByte := (1 - fraction(memory, held)) * c.DiskPerByte
+	stored := needed*(encoded*whole.Encoded+decoded*whole.Decoded) + fraction(s.Prepared, whole.Prepared)*whole.Prepared
+	perByte := (1 - fraction(memory, stored)) * c.DiskPerByte
 	// Copies are loaded ahead by the engine; a worker waits for the samples that it reads itself.
 	waiting := perByte * (prepared*c.PreparedBytes + made*decoded*c.DecodedBytes)
 

@@ -206,7 +206,7 @@ func share(part float64) string { return fmt.Sprintf("%.0f%%", 100*part) }
 
 func amount(bytes float64) string { return humanize.Bytes(uint64(max(bytes, 0))) }
 
-// Span spells a length of time with two or three digits.
+// Span formats a length of time with two or three digits.
 func Span(seconds float64) string {
 	switch {
 	case seconds >= 10:

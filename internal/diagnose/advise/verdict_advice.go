@@ -21,7 +21,7 @@ func (a spent) advice(v Verdict) (lines []string) {
 	default:
 		lines = a.onCompute()
 	}
-	if factor := math.Round(stats.Ratio(a.PrefetchFactors, a.Batches)); (v.Bound == ByDecoding || v.Bound == ByLatency && !a.foretold()) && a.waited >= waitTolerated && a.WorkerIdleShare > 0.3 && factor > 0 {
+	if factor := math.Round(stats.Ratio(a.PrefetchFactors, a.Batches)); (v.Bound == ByDecoding || v.Bound == ByLatency && !a.predicted()) && a.waited >= waitTolerated && a.WorkerIdleShare > 0.3 && factor > 0 {
 		lines = append(lines, fmt.Sprintf("workers were idle %s of the time while the loop waited, so batches take uneven times: raise prefetch_factor from %.0f to %.0f",
 			share(a.WorkerIdleShare), factor, 4*factor))
 	}
@@ -63,7 +63,7 @@ func flagSize(bytes float64) string {
 	return fmt.Sprintf("%.0fGB", math.Ceil(bytes/1e9))
 }
 
-func (a spent) foretold() bool {
+func (a spent) predicted() bool {
 	if a.Observing != 0 {
 		return a.Planned > 0
 	}
@@ -79,8 +79,8 @@ func (a spent) onLatency(v Verdict) (lines []string) {
 	case a.Observing == 0 && a.inFlight() >= 8 && a.meanFetch() >= 2.5*a.FetchFloorSeconds:
 		return []string{fmt.Sprintf("the source gives about %.0f files a second, and further requests only queue: fill the cache beforehand with `gofetch warm`, or pack the samples into shards",
 			stats.Ratio(float64(a.Fetches), a.LoopSeconds))}
-	case !a.foretold():
-		lines = []string{"most reads were not foretold: name them with gofetch.announce(), or record runs with --traces so that their order is learned"}
+	case !a.predicted():
+		lines = []string{"most reads were not predicted: name them with gofetch.announce(), or record runs with --traces so that their order is learned"}
 	}
 	if wanted := min(a.workersFor(a.SampleSeconds-a.SampleQueuedSeconds), 64); wanted > a.workers+0.5 {
 		lines = append(lines, a.raiseWorkers(wanted)+", to have more reads waiting at once")

@@ -30,7 +30,7 @@ func (a spent) loopWithout() float64 {
 // loopWithGoFetch takes the wait for storage away, and finds what limits an observed job next.
 func (a spent) loopWithGoFetch() float64 {
 	if a.Planned == 0 || a.SampleSeconds == 0 {
-		return a.loop // nothing foretold its reads
+		return a.loop // nothing predicted its reads
 	}
 	files := float64(min(a.Misses, a.DistinctFiles))
 	bytes := files * a.meanFile()

@@ -71,18 +71,18 @@ func Examine(ctx context.Context, path, python string, settings config.Settings)
 		return Findings{}, fmt.Errorf("cannot examine %s: %w", path, innermost(err))
 	}
 	// A folder may be only links to the data, or hold its mount.
-	held := resolved
+	location := resolved
 	if len(f.Dataset.files) > 0 {
 		if target, err := filepath.EvalSymlinks(f.Dataset.files[0].Path); err == nil {
-			held = target
+			location = target
 		}
 	}
-	mount := host.ReadMounts().Holding(held)
+	mount := host.ReadMounts().Holding(location)
 	kinds := map[host.Kind]string{host.Remote: "remote", host.Disk: "disk", host.Memory: "memory", host.Unknown: "layered"}
 	f.Mount = Mount{mount.Point, mount.Type, config.HideSecrets(mount.Source), kinds[mount.Kind()]}
 	f.Storage = measure(ctx, f.Dataset)
 	f.Strategy = f.strategy()
-	f.GPUDirect = gpuDirect("/", map[string]string{"data": held, "cache": f.Budgets.CacheDir})
+	f.GPUDirect = gpuDirect("/", map[string]string{"data": location, "cache": f.Budgets.CacheDir})
 	f.Hooks = tryHooks(ctx, python) // last, so that its load is not in the timings
 	return f, ctx.Err()
 }

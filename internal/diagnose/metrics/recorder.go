@@ -16,7 +16,7 @@ const closePatience = time.Second
 
 // Recorder reads one board. It lives in the supervisor, so that an engine's restart leaves no gap.
 type Recorder struct {
-	settings config.Watching
+	settings config.Metrics
 	listener net.Listener
 	read     func() stats.Status
 	rows     chan [2]Reading // a window's two ends
@@ -30,7 +30,7 @@ type Recorder struct {
 }
 
 // NewRecorder takes the port, if there is to be one, so that a failure comes before the job starts.
-func NewRecorder(settings config.Watching) (*Recorder, error) {
+func NewRecorder(settings config.Metrics) (*Recorder, error) {
 	r := &Recorder{settings: settings}
 	if settings.Listen != "" {
 		var err error

@@ -19,7 +19,7 @@ import (
 
 const (
 	jsonLimit = 16 << 20
-	// simLimit is far above any sweep of policies and sizes.
+	// simLimit is far above any grid of policies and sizes.
 	simLimit = 10_000
 )
 

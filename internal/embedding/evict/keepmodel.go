@@ -9,7 +9,7 @@ import (
 // Spans is the number of spans into which the time after a request is divided.
 const Spans = 16
 
-// Hazards is a model's verdict on one request. For each span of time after it, it holds the chance
+// Hazards is a model's prediction on one request. For each span of time after it, it holds the chance
 // that OPT keeps the id for a next use in that span, given that it has not done so for an earlier one.
 type Hazards [Spans]float32
 
@@ -54,7 +54,7 @@ func LoadKeepModel(path string) (*KeepModel, error) {
 }
 
 // judge runs a KeepModel along a stream. The stream is cut into runs of M requests; the encoder
-// reads the N-M requests before a run and then the run, and the decoder gives a verdict on each
+// reads the N-M requests before a run and then the run, and the decoder gives a prediction on each
 // request of the run as it arrives, attending only to what has been read by then.
 type judge struct {
 	model   *KeepModel
@@ -73,7 +73,7 @@ func newJudge(model *KeepModel) *judge {
 	return j
 }
 
-func (j *judge) observe(id ID, verdict *Hazards) {
+func (j *judge) observe(id ID, prediction *Hazards) {
 	net := &j.model.net
 	if j.at == net.InputLen {
 		j.at -= net.OutputLen
@@ -88,7 +88,7 @@ func (j *judge) observe(id ID, verdict *Hazards) {
 	embedded := net.Embed(j.window[j.at], features[:])
 	j.at++
 	j.pass.Encode(embedded)
-	for i, logit := range j.model.head.Apply(verdict[:], j.pass.Decode(embedded)) {
-		verdict[i] = nn.Sigmoid(logit)
+	for i, logit := range j.model.head.Apply(prediction[:], j.pass.Decode(embedded)) {
+		prediction[i] = nn.Sigmoid(logit)
 	}
 }

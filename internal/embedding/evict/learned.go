@@ -8,7 +8,7 @@ import (
 // victimSample is how many entries Learned compares for one eviction.
 const victimSample = 64
 
-// Learned evicts by a KeepModel's verdicts. A verdict is made once, at the request, but an entry's
+// Learned evicts by a KeepModel's predictions. A prediction is made once, at the request, but an entry's
 // worth changes as it waits, so no fixed order of entries would do: each eviction values a sample
 // of them at their present age, and drops the one that promises the fewest hits for its stay.
 type Learned struct {
@@ -23,9 +23,9 @@ type Learned struct {
 }
 
 type learnedEntry struct {
-	id      ID
-	at      int64
-	verdict Hazards
+	id         ID
+	at         int64
+	prediction Hazards
 }
 
 // NewLearned returns an empty cache under config.Model.
@@ -43,7 +43,7 @@ func NewLearned(config Config) *Learned {
 func (c *Learned) Contains(id ID) bool { return int(id) < len(c.slots) && c.slots[id] != 0 }
 
 // Keep is the model's chance that OPT would keep the latest request's id until its next use.
-func (c *Learned) Keep() float32 { return c.entries[c.latest].verdict.Keep() }
+func (c *Learned) Keep() float32 { return c.entries[c.latest].prediction.Keep() }
 
 // Access implements Policy.
 func (c *Learned) Access(id ID) (hit bool, evicted ID) {
@@ -64,7 +64,7 @@ func (c *Learned) Access(id ID) (hit bool, evicted ID) {
 	c.slots[id] = uint32(c.latest + 1)
 	entry := &c.entries[c.latest]
 	entry.id, entry.at = id, c.now
-	c.judge.observe(id, &entry.verdict)
+	c.judge.observe(id, &entry.prediction)
 	return hit, evicted
 }
 
@@ -92,7 +92,7 @@ func (c *Learned) worth(entry *learnedEntry, enough float32) float32 {
 	for i, end := range &c.ends {
 		if age < end {
 			length := end - max(age, start)
-			hazard := entry.verdict[i] * length / (end - start)
+			hazard := entry.prediction[i] * length / (end - start)
 			hits += waiting * hazard
 			stay += waiting * length * (1 - hazard/2)
 			waiting *= 1 - hazard

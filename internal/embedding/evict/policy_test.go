@@ -183,10 +183,10 @@ func TestLearnedIgnoresTheValuesOfIDs(t *testing.T) {
 
 func TestAnEntryDueSoonOutranksOneThatIsOverdue(t *testing.T) {
 	cache := &Learned{ends: SpanEnds(100), now: 10_000}
-	var verdict Hazards
-	verdict[8] = 0.9
+	var prediction Hazards
+	prediction[8] = 0.9
 	worthAt := func(age float32) float32 {
-		return cache.worth(&learnedEntry{at: cache.now - int64(age), verdict: verdict}, 1e9)
+		return cache.worth(&learnedEntry{at: cache.now - int64(age), prediction: prediction}, 1e9)
 	}
 	if fresh, due, overdue := worthAt(0), worthAt(cache.ends[7]), worthAt(cache.ends[9]); due <= fresh || fresh <= overdue {
 		t.Fatalf("fresh %v, due %v, overdue %v", fresh, due, overdue)

@@ -14,8 +14,8 @@ import (
 	"gofetch/internal/ml/torchfile/torchtest"
 )
 
-// spelled reads a trace and lists its requests' ids.
-func spelled(content string, options Options) (string, error) {
+// listIDs reads a trace and lists its requests' ids.
+func listIDs(content string, options Options) (string, error) {
 	trace, err := Read(strings.NewReader(content), options)
 	if err != nil {
 		return "", err
@@ -141,7 +141,7 @@ var (
 
 func TestTracesAsPeopleSaveThem(t *testing.T) {
 	for _, e := range readable {
-		if got, err := spelled(e.content, e.options); err != nil || got != e.want {
+		if got, err := listIDs(e.content, e.options); err != nil || got != e.want {
 			t.Errorf("%.70q: got %q, %v; want %q", e.content, got, err, e.want)
 		}
 	}
@@ -153,7 +153,7 @@ func TestBrokenTracesAreNamed(t *testing.T) {
 		fmt.Fprintf(&positions, "%d,7\n", i)
 	}
 	for _, e := range append(refused, example{positions.String(), none, "never repeats"}) {
-		if got, err := spelled(e.content, e.options); err == nil || !strings.Contains(err.Error(), e.want) {
+		if got, err := listIDs(e.content, e.options); err == nil || !strings.Contains(err.Error(), e.want) {
 			t.Errorf("%.70q: got %q, %v; want the error %q", e.content, got, err, e.want)
 		}
 	}

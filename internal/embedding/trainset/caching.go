@@ -17,7 +17,7 @@ const MaxCachingExamples = 1 << 22
 //	kept      1 if OPT keeps the id until its next use
 //	spans     how many spans are known to pass without that use
 //
-// An id that is not used again before the trace ends may yet have been kept, so its verdict is
+// An id that is not used again before the trace ends may yet have been kept, so its prediction is
 // known only for the spans that fit before the end.
 func (l Labelled) WriteCaching(dir string) error {
 	if !slices.Contains(l.Hits, true) {

@@ -9,7 +9,7 @@ from torch.utils import data
 from . import _nests
 
 # These draw nothing once their first index is out, which is before `iter(loader)` returns.
-_SETTLED = (data.SequentialSampler, data.DistributedSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
+_DRAW_FIRST = (data.SequentialSampler, data.DistributedSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 
 
 def obstacle(loader: Any) -> str | None:
@@ -27,7 +27,7 @@ def obstacle(loader: Any) -> str | None:
     sampler: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     if type(sampler) is data.BatchSampler:
         sampler = sampler.sampler
-    if type(sampler) in (*_SETTLED, list, tuple, range):
+    if type(sampler) in (*_DRAW_FIRST, list, tuple, range):
         return None
     if type(sampler) is data.RandomSampler and sampler.generator is None:
         return None

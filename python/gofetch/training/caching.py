@@ -15,7 +15,7 @@ SPANS = 16
 class CachingModel(nn.Module):
     """Reads N requests, and says for each of the last M whether OPT keeps its id until the next use.
 
-    A verdict is split over spans of time: logit k is for "kept, and used in span k" given that no earlier
+    A prediction is split over spans of time: logit k is for "kept, and used in span k" given that no earlier
     span had the use. Eviction needs this to tell an id that is due soon from one that is overdue.
     """
 

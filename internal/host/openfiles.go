@@ -2,9 +2,9 @@ package host
 
 import "github.com/prometheus/procfs"
 
-// EachHeldFile calls found with the path of each file that is open or mapped in a process that
+// EachOpenFile calls found with the path of each file that is open or mapped in a process that
 // this one may inspect. It takes some milliseconds for each large process.
-func EachHeldFile(found func(path string)) {
+func EachOpenFile(found func(path string)) {
 	processes, _ := procfs.AllProcs() // what cannot be read holds nothing that can be known
 	for _, process := range processes {
 		// Descriptors come first, since a file is mapped before its descriptor is closed.

@@ -8,27 +8,27 @@ import (
 	"time"
 )
 
-// Watching holds the settings for metrics and observing.
-type Watching struct {
+// Metrics holds the settings for metrics and observing.
+type Metrics struct {
 	Listen   ListenAddress
 	CSV      Path
 	Interval Interval
 	Observe  bool
 }
 
-func defaultWatching() Watching { return Watching{Interval: Interval(time.Second)} }
+func defaultMetrics() Metrics { return Metrics{Interval: Interval(time.Second)} }
 
-func (w *Watching) table() []setting {
+func (m *Metrics) table() []setting {
 	return []setting{
-		{"metrics-listen", "metrics.listen", &w.Listen, "serve Prometheus metrics on this port of 127.0.0.1, or at HOST:PORT (default: off)"},
-		{"metrics-csv", "metrics.csv", &w.CSV, "write a row of measures to this file for each interval"},
-		{"metrics-interval", "metrics.interval", &w.Interval, "length of the measures' window"},
+		{"metrics-listen", "metrics.listen", &m.Listen, "serve Prometheus metrics on this port of 127.0.0.1, or at HOST:PORT (default: off)"},
+		{"metrics-csv", "metrics.csv", &m.CSV, "write a row of measures to this file for each interval"},
+		{"metrics-interval", "metrics.interval", &m.Interval, "length of the measures' window"},
 	}
 }
 
 // Observing returns the settings with everything turned off that would act on the job's reads.
 func (s Settings) Observing() Settings {
-	s.Watching.Observe, s.Learning.Predictor = true, "plan"
+	s.Metrics.Observe, s.Learning.Predictor = true, "plan"
 	s.CacheSize, s.S3Mounts, s.Decoding, s.Sharing = 0, nil, Decoding{}, defaultSharing()
 	return s
 }
@@ -38,11 +38,11 @@ type ListenAddress string
 
 // Set reads a port, with or without a host. With none it is loopback: other machines have to be let in by name.
 func (a *ListenAddress) Set(text string) error {
-	spelled := strings.TrimSpace(text)
-	if !strings.Contains(spelled, ":") {
-		spelled = ":" + spelled
+	hostPort := strings.TrimSpace(text)
+	if !strings.Contains(hostPort, ":") {
+		hostPort = ":" + hostPort
 	}
-	host, port, err := net.SplitHostPort(spelled)
+	host, port, err := net.SplitHostPort(hostPort)
 	if _, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil {
 		return fmt.Errorf("%q is not an address; write a port such as 9400, or HOST:PORT such as 0.0.0.0:9400", text)
 	}
