@@ -91,9 +91,10 @@ func (e *Engine) tick() {
 	default:
 	}
 	setFlag(&e.board.NoCopies, noCopies)
+	// Read first, or the one try that each tick gives a plan with no room would show as a fetch that never ends.
+	status := e.mu.scheduler.Status()
 	e.step(tick)
 
-	status := e.mu.scheduler.Status()
 	counters.InFlight.Store(int64(status.InFlight))
 	counters.Depth.Store(int64(status.Depth))
 	counters.Distance.Store(int64(status.Distance))
