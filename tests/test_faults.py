@@ -90,17 +90,20 @@ def test_the_cache_deleted(work, midway):
 
 
 def test_copies_truncated(work, midway):
+    opened, truncated = 8 * (9 + 4), []
+
     def truncate():
-        wait_until(lambda: work.engines()[0]["files_fetched"] == COUNT)
+        wait_until(lambda: work.engines()[0]["files_fetched"] > COUNT / 2)
         # The workers may be reading the copies of their first batches, and no check can help one that is open.
-        wait_until(lambda: work.engines()[0]["opens"] == 8 * (9 + 4))
+        wait_until(lambda: work.engines()[0]["opens"] == opened)
         for path in copies(work):
             path.chmod(0o1600)
             os.truncate(path, SIZE // 2)
             path.chmod(0o1400)
+            truncated.append(path)
 
     summary = midway(truncate)
-    assert summary["files_fetched"] > 1.8 * COUNT and summary["misses"] == 0
+    assert summary["files_fetched"] >= COUNT + len(truncated) - opened > 1.3 * COUNT and summary["misses"] == 0
 
 
 def test_the_index_overwritten(work, midway):

@@ -31,10 +31,11 @@ def test_a_failing_source_is_reported_among_many_other_notes(work, slow):
     slow.break_reads("eio")
     with work.start(work.script(CROWD + "gofetch.announce(ROOT.iterdir())\npause()", slow.path, torch=False)) as job:
         job.expect("paused")
-        wait_until(lambda: noted(work, "was failing requests"))
+        wait_until(lambda: noted(work, "is sent fewer requests"))
         job.resume()
         run = job.finish()
-    assert len(lines_with(run, f'the source of "{slow.path}" was failing requests')) == 1
+    (line,) = lines_with(run, "is sent fewer requests")
+    assert str(slow.path) in line and "input/output error" in line
     assert len(lines_with(run, "something went wrong")) == 2
 
 

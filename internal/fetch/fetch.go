@@ -60,9 +60,11 @@ func (t *task) run(ctx context.Context) Outcome {
 		return Absent
 	}
 	file, err := t.check(ctx)
-	if err != nil {
+	if err != nil && OutcomeOf(err) == Missing {
 		t.result.Err = err
-		return OutcomeOf(err) // not counted: the job will meet the same error
+		return Missing // not counted: the job will meet the same error
+	} else if err != nil {
+		return t.fail(err)
 	}
 	t.result.Check = file
 	if !file.Regular() || file.Mount.Kind() == host.Virtual || t.settings.Exclude.Match(file.Real) {

@@ -221,7 +221,7 @@ func (f *Fetcher) Failed(err error) {
 	}
 	f.counters.Errors.Add(1)
 	if outcome == Failed && f.sourceFailed.CompareAndSwap(false, true) {
-		f.note(fmt.Sprintf("some files could not be fetched, and were left to the job: %v", err))
+		f.note(fmt.Sprintf("some files could not be fetched, and were left to the job; a failing source is sent fewer requests: %v", err))
 	}
 }
 

@@ -13,7 +13,7 @@ func (s *Scheduler) fetched(t *Task, r *fetch.Result) {
 	if r.SourceBytes > 0 {
 		s.pace.fetched(r.SourceBytes, max(r.SourceBytes-t.read, 0), s.since(t.Began))
 	}
-	s.applyBrake(f, r)
+	s.applyBrake(r)
 	if t.guessed {
 		s.payFor(t, r)
 	} else if r.SourceBytes > 0 {
@@ -178,12 +178,11 @@ func (s *Scheduler) postpone(f *file, full bool) {
 }
 
 // applyBrake slows down for a source that fails, and speeds up again as it recovers.
-func (s *Scheduler) applyBrake(f *file, r *fetch.Result) {
+func (s *Scheduler) applyBrake(r *fetch.Result) {
 	switch {
 	case r.Outcome == fetch.Failed:
 		if s.brake.failed(s.at.Now) {
 			s.pace.backOff(s.at.Now)
-			s.noteOnce(f.family.dataset, sourceFails)
 		}
 	case r.SourceBytes > 0 && r.Outcome != fetch.Canceled, r.Outcome == fetch.Reused, r.Outcome == fetch.Warmed:
 		s.brake.worked(s.at.Now)

@@ -198,5 +198,4 @@ var (
 	slowToCopy    = reason{2, "some files in %q take too long to copy for the job to wait, so it read them at the source"}
 	filesChange   = reason{4, "files in %q changed during the run, so those beside them were checked at each open"}
 	guessesUnread = reason{8, "guessing was held back in %q, because most of the files fetched on a guess were not read"}
-	sourceFails   = reason{16, "the source of %q was failing requests, so GoFetch sent fewer and left reads to the job"}
 )
