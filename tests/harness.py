@@ -43,6 +43,12 @@ def write_blobs(root, count=256, size=4096):
     return backdate(root)
 
 
+def compiled(folder, name, source, *flags):
+    """Builds a program or library from C source, and returns its path."""
+    subprocess.run(["gcc", "-xc", "-", "-o", folder / name, *flags], input=source, text=True, check=True)
+    return folder / name
+
+
 def wait_until(condition):
     """Polls for something that is bound to happen, and returns it."""
     deadline = time.monotonic() + TIMEOUT

@@ -10,7 +10,7 @@ from torch.utils import data
 
 from gofetch import device
 from gofetch.device import _cufile
-from harness import TIMEOUT, wait_until
+from harness import TIMEOUT, wait_until, write_blobs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA device")
 
@@ -78,6 +78,21 @@ def test_ranges_and_arrays_arrive_by_either_route(tmp_path, monkeypatch, with_cu
     array = np.random.default_rng(0).random((300, 70))
     np.save(tmp_path / "a.npy", array)
     np.testing.assert_array_equal(device.read_npy(tmp_path / "a.npy", slice(5, 250)).tensor.cpu(), array[5:250])
+
+
+def test_cufile_reads_a_copy_by_the_same_route_as_any_file_on_the_caches_disk(work, mount):
+    remote = mount(write_blobs(work.path / "data", count=1, size=400_000))
+    body = """
+        from announced import *
+        from gofetch import device
+        expect_copy(open(path := cached("00000.bin")))
+        for each in path, Path(sys.argv[2], path.name):
+            tensor, route, reason = device.read(each)
+            assert tensor.is_cuda and tensor.cpu().numpy().tobytes() == each.read_bytes()
+            print(route, reason)
+    """
+    of_copy, of_local_file = work.run(work.script(body, remote.path, remote.source, torch=False)).stdout.splitlines()
+    assert of_copy == of_local_file
 
 
 def test_the_flag_delivers_on_the_gpu(work):

@@ -19,7 +19,7 @@ from simulated import SimulatedCuda
 
 from gofetch import device
 from gofetch.device import _cufile, _npy, _storage
-from harness import REPOSITORY, write_blobs
+from harness import REPOSITORY, compiled, write_blobs
 
 DATA = random.Random(0).randbytes(5 * 4096 + 123)
 ranges = st.tuples(st.integers(0, len(DATA) - 1), st.integers(1, len(DATA))).map(
@@ -171,3 +171,20 @@ def test_under_gofetch_a_remote_file_is_read_from_its_copy(work, mount):
     expected = (remote.source / "00001.bin").read_bytes()[10:90_010]
     assert run.stdout == hashlib.sha256(expected).hexdigest() + "\n"
     assert (remote.stats().total.job_bytes, run.summary["files_fetched"]) == (0, 1)
+
+
+def test_cufile_and_direct_descriptors_get_the_copys_own_device(work, mount):
+    source = "#include <sys/stat.h>\nint device(int fd) { struct stat s; fstat(fd, &s); return s.st_dev; }"
+    libraries = [compiled(work.path, name, source, "-shared", "-fPIC") for name in ("libcufile.so.0", "libother.so")]
+    body = """
+        import ctypes
+        from announced import *
+        fd = os.open(path := cached("00000.bin"), os.O_RDONLY)
+        expect_copy(fd)
+        direct = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY | os.O_DIRECT)
+        names = {path.stat().st_dev: "source", os.stat("cache").st_dev: "cache"}
+        cufile, other = map(ctypes.CDLL, sys.argv[2:])
+        print(*(names[device] for device in (cufile.device(fd), other.device(fd), other.device(direct))))
+    """
+    remote = mount(write_blobs(work.path / "data", count=1))
+    assert work.run(work.script(body, remote.path, *libraries, torch=False)).stdout == "cache source cache\n"
