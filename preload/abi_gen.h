@@ -17,6 +17,7 @@
 #define CELL_TEXT 56
 #define WAKE_WORDS 1024
 #define PROCESSES 4096
+#define INHERITED_COPIES 251
 #define SMALL_FILE_LIMIT 524288  // the use of a file up to this size is not reported
 #define SOURCE_WORDS 32749  // a prime, so that inode numbers with any stride spread
 #define ONE_REMOVER 65536
@@ -160,7 +161,7 @@ enum mode {
 #define NOT_DATA_FOLDERS {"/proc/", "/sys/", "/dev/", "/etc/"}
 #define DATA_FOLDERS {"/dev/shm/"}
 #define NOT_DATA_PARTS {"/site-packages/", "/dist-packages/", "/__pycache__/", "/lib/python3", ".so."}
-#define SYSTEM_SUFFIXES {".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh", ".o", ".a", ".jar", ".class", ".js", ".lua", ".pl", ".pm", ".rb", ".jl", ".R", "/pyvenv.cfg"}
+#define SYSTEM_SUFFIXES {".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh", ".o", ".a", ".jar", ".class", ".js", ".lua", ".pl", ".pm", ".rb", ".jl", ".R", "/pyvenv.cfg", "/pybuilddir.txt", "._pth"}
 #define SYSTEM_FOLDERS {"/bin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/lib/", "/usr/lib64/", "/usr/include/", "/var/lib/dpkg/", "/usr/share/fonts/", "/usr/share/locale/", "/usr/share/terminfo/", "/usr/share/zoneinfo/"}
 #define SYSTEM_PARTS {"/.git/"}
 
@@ -193,6 +194,15 @@ struct slot {
     uint32_t trust;  // milliseconds
 };
 _Static_assert(sizeof(struct slot) == 128, "the layout is Go's");
+
+struct inherited_copy {
+    uint64_t checksum;  // of the rest, up to the path's end
+    struct slot source;
+    uint32_t unfollowed;  // the board's, at the last check of the source
+    uint32_t path_length;
+    char path[3800];
+};
+_Static_assert(sizeof(struct inherited_copy) == 3944, "the layout is Go's");
 
 struct event {
     uint16_t kind;
@@ -251,5 +261,6 @@ struct board {
     uint32_t source_releases[32749];  // rises with each answer to a Removing event
     int64_t source_closed_at;  // when the engine last closed a source file
     uint64_t processes[4096];  // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
+    struct inherited_copy inherited_copies[251];  // by serial
 };
-_Static_assert(sizeof(struct board) == 12922736, "the layout is Go's");
+_Static_assert(sizeof(struct board) == 13912680, "the layout is Go's");

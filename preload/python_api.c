@@ -5,7 +5,7 @@
 
 EXPORT bool gofetch_attach(const char *address) {
     if (board) return true;
-    if (attach(address)) changes_mark_inherited(true);
+    if (attach(address)) inherit_all(true);
     return board;
 }
 

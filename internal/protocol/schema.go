@@ -20,20 +20,21 @@ const (
 	// CopyMode is the st_mode by which a copy is known.
 	CopyMode = 0o101400
 
-	handoutPrefix  = "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
-	boardMagic     = 0x3330647261426647 // "GfBard03", whose end is the protocol's version
-	slots          = 1 << 16
-	ways           = 8
-	markWords      = 1 << 18
-	cells          = 1 << 15
-	cellText       = 56
-	wakeWords      = 1024
-	processes      = 4096
-	smallFileLimit = 512 << 10 // the use of a file up to this size is not reported
-	sourceWords    = 32749     // a prime, so that inode numbers with any stride spread
-	oneRemover     = 1 << 16
-	nameLimit      = 3800          // longer paths are left alone
-	heartbeatLimit = 1_000_000_000 // nanoseconds without a heartbeat after which the engine counts as gone
+	handoutPrefix   = "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
+	boardMagic      = 0x3330647261426647 // "GfBard03", whose end is the protocol's version
+	slots           = 1 << 16
+	ways            = 8
+	markWords       = 1 << 18
+	cells           = 1 << 15
+	cellText        = 56
+	wakeWords       = 1024
+	processes       = 4096
+	inheritedCopies = 251
+	smallFileLimit  = 512 << 10 // the use of a file up to this size is not reported
+	sourceWords     = 32749     // a prime, so that inode numbers with any stride spread
+	oneRemover      = 1 << 16
+	nameLimit       = 3800          // longer paths are left alone
+	heartbeatLimit  = 1_000_000_000 // nanoseconds without a heartbeat after which the engine counts as gone
 )
 
 // State is what the job should do with a path.
@@ -142,7 +143,7 @@ var (
 
 	systemSuffixes = []string{
 		".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh", ".o", ".a", ".jar", ".class", ".js", ".lua", ".pl", ".pm", ".rb", ".jl", ".R",
-		"/pyvenv.cfg",
+		"/pyvenv.cfg", "/pybuilddir.txt", "._pth",
 	}
 	systemFolders = []string{
 		"/bin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/lib/", "/usr/lib64/", "/usr/include/", "/var/lib/dpkg/",
@@ -171,6 +172,17 @@ type slot struct {
 	accessed, modified, changed         int64
 	mode, user, group, links, blockSize uint32
 	trust                               uint32 // milliseconds
+}
+
+// inheritedCopy tells a new program what a descriptor that it has inherited on a copy stands for.
+//
+//abi:struct
+type inheritedCopy struct {
+	checksum   uint64 // of the rest, up to the path's end
+	source     slot
+	unfollowed uint32 // the board's, at the last check of the source
+	pathLength uint32
+	path       [nameLimit]byte
 }
 
 // event begins each record of the ring.
@@ -205,8 +217,9 @@ type Board struct {
 	sourceUsers    [sourceWords]atomic.Uint32
 	sourceReleases [sourceWords]atomic.Uint32 // rises with each answer to a Removing event
 	sourceClosedAt atomic.Int64               // when the engine last closed a source file
-	// The engine does not use this.
-	processes [processes]atomic.Uint64 // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
+	// The engine does not use these.
+	processes       [processes]atomic.Uint64       // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
+	inheritedCopies [inheritedCopies]inheritedCopy // by serial
 }
 
 // header keeps words with different writers on different cache lines.

@@ -2,9 +2,9 @@
 #include "wrap.h"
 
 // Returns false if a copy is now mapped that could not be moved later.
-static bool mapped(struct open_file *file, void *start, size_t length, int protection, int flags) {
+static bool mapped(struct open_file *file, void *start, size_t length) {
     if (!LOAD(file->on_copy) && !file->usage.counting) return true;
-    if (mapping_add(file, start, length, flags & MAP_SHARED || !(protection & PROT_WRITE))) return true;
+    if (mapping_add(file, start, length)) return true;
     file->usage.counting = false;
     return !LOAD(file->on_copy);
 }
@@ -18,7 +18,7 @@ static bool mapped(struct open_file *file, void *start, size_t length, int prote
         if (guarded) gate_enter();                                                                       \
         void *start = next ? next(at, length, protection, flags, fd, offset)                             \
                            : (void *)as_libc(SYS(mmap, at, length, protection, flags, fd, offset));      \
-        bool followed = !file || start == MAP_FAILED || mapped(file, start, length, protection, flags);  \
+        bool followed = !file || start == MAP_FAILED || mapped(file, start, length);                     \
         if (guarded) gate_leave();                                                                       \
         if (!followed) copy_leave(file, AT_FDCWD, file->path);                                           \
         return start;                                                                                    \

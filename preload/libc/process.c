@@ -7,6 +7,7 @@
 // The new program is not followed until the interposer has started in it. An exec that returns has failed.
 #define EXEC(pass_on)                  \
     {                                  \
+        inherit_offer_all();           \
         children_set_followed(false);  \
         int result = pass_on;          \
         children_set_followed(true);   \
@@ -49,6 +50,23 @@ WRAP(int, posix_spawn_file_actions_addopen, void *actions, int fd, const char *p
     return NEXT(posix_spawn_file_actions_addopen)(actions, fd, path, flags, mode);
 }
 
+WRAP(int, posix_spawn_file_actions_adddup2, void *actions, int fd, int to) {
+    inherit_offer(fd);
+    return NEXT(posix_spawn_file_actions_adddup2)(actions, fd, to);
+}
+
+// These make their exec inside libc.
+#define SPAWN(name)                                                                                                       \
+    WRAP(int, name, pid_t *pid, const char *path, const void *actions, const void *settings, words arguments, words variables) { \
+        inherit_offer_all();                                                                                              \
+        return NEXT(name)(pid, path, actions, settings, arguments, variables);                                            \
+    }
+
+SPAWN(posix_spawn)
+SPAWN(posix_spawnp)
+
+WRAP(FILE *, popen, const char *command, const char *mode) { return inherit_offer_all(), NEXT(popen)(command, mode); }
+
 static pid_t waited(pid_t pid) { return child_waited_for(pid), pid; }
 
 WRAP(pid_t, wait, int *status) { return waited(NEXT(wait)(status)); }
@@ -64,7 +82,7 @@ WRAP(int, waitid, int type, unsigned id, siginfo_t *child, int options) {
 
 static int shell_ended(int status) { return shell_waited_for(), status; }
 
-WRAP(int, system, const char *command) { return shell_ended(NEXT(system)(command)); }
+WRAP(int, system, const char *command) { return inherit_offer_all(), shell_ended(NEXT(system)(command)); }
 WRAP(int, pclose, FILE *stream) { return shell_ended(NEXT(pclose)(stream)); }
 
 // A DataLoader's workers end this way, which runs no destructor.

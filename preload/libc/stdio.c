@@ -17,11 +17,20 @@ static int flags_of(const char *mode, bool may_redirect) {
     return strchr(mode, 'e') ? O_CLOEXEC : 0;
 }
 
+WRAP(FILE *, fdopen, int fd, const char *mode) {
+    struct open_file *file = file_of(fd);
+    if (file) {
+        file->streamed = true;
+        recheck_before_read(file, fd, 0, 0);
+    }
+    return NEXT(fdopen)(fd, mode);
+}
+
 #define OPEN_STREAM(may_redirect, pass_on)                                            \
     {                                                                                 \
         struct opening opening;                                                       \
         int fd = before_open(&opening, AT_FDCWD, path, flags_of(mode, may_redirect)); \
-        FILE *opened = fd < 0 ? NULL : fdopen(fd, mode);                              \
+        FILE *opened = fd < 0 ? NULL : wrap_fdopen(fd, mode);                         \
         if (opened) return opened;                                                    \
         if (fd >= 0) file_closing(fd), SYS(close, fd);                                \
         opened = pass_on;                                                             \

@@ -1,9 +1,6 @@
 // Keeps what is open on a copy true to its source, when the job or someone else changes that.
 #include "redirect.h"
 
-#include <stdlib.h>
-#include <sys/sysmacros.h>
-
 uint32_t changes_seen;
 
 // Marks a regular file that the job is about to change, and moves this process's opens of it to the source.
@@ -31,21 +28,10 @@ void changes_mark_descriptor(int fd, const char *path) {
     if (SYS(fstat, fd, &status) == 0 && S_ISREG(status.st_mode)) mark_open_file(fd, path, &status);
 }
 
-// On NFS a plain fstat would first write out the file's dirty pages, which may be the job's whole log.
-static bool stat_quietly(int fd, struct stat *status) {
-    struct extended_stat found;
-    if (SYS(statx, fd, "", AT_EMPTY_PATH | DONT_SYNC, BASIC_FIELDS, &found) < 0) return SYS(fstat, fd, status) == 0;
-    *status = (struct stat){
-        .st_dev = makedev(found.device_major, found.device_minor), .st_ino = found.inode, .st_mode = found.mode, .st_size = found.size,
-    };
-    return true;
-}
-
-static void mark_if_writable(int fd) {
-    struct stat status;
-    long flags = SYS(fcntl, fd, F_GETFL);
-    if (flags >= 0 && (flags & O_ACCMODE) != O_RDONLY && stat_quietly(fd, &status) && S_ISREG(status.st_mode))
-        mark_open_file(fd, NULL, &status);
+// Marks a descriptor's file, which has the given status, if the descriptor can write it.
+void changes_mark_writable(int fd, const struct stat *status) {
+    long flags = S_ISREG(status->st_mode) ? SYS(fcntl, fd, F_GETFL) : -1;
+    if (flags >= 0 && (flags & O_ACCMODE) != O_RDONLY) mark_open_file(fd, NULL, status);
 }
 
 static void mark_if_shared(const struct maps_entry *entry, void *unused) {
@@ -56,25 +42,8 @@ static void mark_if_shared(const struct maps_entry *entry, void *unused) {
         changes_mark(AT_FDCWD, entry->path, &status);
 }
 
-// Marks the files that this process could write before it had the board.
-void changes_mark_inherited(bool mappings_too) {
-    struct entry {
-        uint64_t inode, next;
-        uint16_t length;
-        char type, name[];
-    };
-    uint64_t entries[256];
-    long listing = SYS(openat, AT_FDCWD, "/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    for (long got; listing >= 0 && (got = SYS(getdents64, listing, entries, sizeof entries)) > 0;) {
-        for (long at = 0; at < got;) {
-            const struct entry *entry = (const struct entry *)((char *)entries + at);
-            if (entry->name[0] != '.') mark_if_writable(atoi(entry->name));
-            at += entry->length;
-        }
-    }
-    if (listing >= 0) SYS(close, listing);
-    if (mappings_too) maps_each(mark_if_shared, NULL);
-}
+// Marks the files that this process can write through a mapping.
+void changes_mark_mappings(void) { maps_each(mark_if_shared, NULL); }
 
 static bool follows_source(const struct open_file *file) { return LOAD(file->on_copy) && !file->orphaned; }
 
@@ -105,8 +74,8 @@ void changes_review(void) {
         if (!follows_source(file)) continue;
         if (marked(file->path, &file->source)) {
             copy_leave(file, AT_FDCWD, file->path);
-        } else if (file->mapped && may_be_changed_by_child(file)) {
-            recheck(file);  // a descriptor can wait for its next use, but no wrapper sees a mapping's
+        } else if ((file->mapped || file->streamed) && may_be_changed_by_child(file)) {
+            recheck(file);  // only a bare descriptor's next use is sure to be seen
         }
     }
     STORE(changes_seen, changes);

@@ -9,7 +9,8 @@ bool same_version(const struct stat *status, const struct slot *slot) {
            status->st_ctim.tv_sec * SECOND + status->st_ctim.tv_nsec == slot->changed;
 }
 
-static struct open_file *remember(int fd, const struct stat *copy, const char *path, size_t length, const struct slot *slot) {
+// Records that a descriptor, which has the given status, leads to the copy that the slot describes.
+struct open_file *copy_remember(int fd, const struct stat *copy, const char *path, size_t length, const struct slot *slot) {
     struct open_file *file = file_create(fd, path, length);
     if (!file) return NULL;
     file->copy_inode = copy->st_ino, file->copy_written = copy->st_mtim, file->source = *slot;
@@ -38,7 +39,7 @@ int copy_open(const struct name *name, const struct slot *slot, int flags) {
     struct stat copy;
     bool whole = SYS(fstat, fd, &copy) == 0 && copy.st_mode == COPY_MODE && copy.st_size == slot->size &&
                  (copy.st_uid == user || copy.st_uid == (user = SYS(geteuid, 0)));
-    if (whole && remember(fd, &copy, name->text, name->length, slot)) return fd;
+    if (whole && copy_remember(fd, &copy, name->text, name->length, slot)) return fd;
     SYS(close, fd);
     return whole ? -EMFILE : -ENOENT;
 }
@@ -48,15 +49,22 @@ static bool describes(const struct open_file *file, const struct stat *copy) {
            file->source.size == copy->st_size && !memcmp(&file->copy_written, &copy->st_mtim, sizeof copy->st_mtim);
 }
 
+// Any of this process's opens of the copy that has the given status.
+struct open_file *copy_with_status(const struct stat *status) {
+    struct open_file *file;
+    for (int cursor = 0; (file = file_next(&cursor));)
+        if (describes(file, status)) break;
+    return file;
+}
+
 // The open_file of a descriptor with the given status, if it leads to a copy. One that came by a way
 // that no wrapper saw is given an open_file of its own, if this process has the same copy open.
 struct open_file *copy_behind(int fd, const struct stat *status) {
     if (status->st_mode != COPY_MODE) return NULL;
     struct open_file *file = file_at(fd);
     if (describes(file, status)) return file;
-    for (int cursor = 0; (file = file_next(&cursor));)
-        if (describes(file, status)) return remember(fd, status, file->path, file->path_length, &file->source);
-    return NULL;
+    file = copy_with_status(status);
+    return file ? copy_remember(fd, status, file->path, file->path_length, &file->source) : NULL;
 }
 
 static struct open_file *copy_at(int fd) {
@@ -64,11 +72,16 @@ static struct open_file *copy_at(int fd) {
     return LOAD(files_on_copy) && !scouting && SYS(fstat, fd, &status) == 0 ? copy_behind(fd, &status) : NULL;
 }
 
-// A descriptor that was inherited through exec has no open_file, but the board may still list its copy.
-static bool inherited_stat(int fd, struct slot *slot) {
+// The serial number in the name of the copy that a descriptor leads to, or 0.
+uint64_t copy_serial(int fd) {
     char path[sizeof board->copies + 32] = "";
-    if (SYS(readlinkat, AT_FDCWD, fd_path(fd).text, path, sizeof path - 1) < 0 || !strrchr(path, '/')) return false;
-    uint64_t serial = strtoull(strrchr(path, '/') + 1, NULL, 16);
+    if (SYS(readlinkat, AT_FDCWD, fd_path(fd).text, path, sizeof path - 1) < 0 || !strrchr(path, '/')) return 0;
+    return strtoull(strrchr(path, '/') + 1, NULL, 16);
+}
+
+// A descriptor that came through a socket has no open_file, but the board may still list its copy.
+static bool listed_stat(int fd, struct slot *slot) {
+    uint64_t serial = copy_serial(fd);
     for (struct slot *other = board->slots; serial && other < board->slots + SLOTS; other++)
         if (other->serial == serial && look_up(other->key, slot) == COPY && slot->serial == serial) return true;
     return false;
@@ -79,7 +92,7 @@ bool copy_source_stat(int fd, const struct stat *status, struct slot *slot) {
     if (!board || status->st_mode != COPY_MODE) return false;
     struct open_file *file = copy_behind(fd, status);
     if (file) *slot = file->source;
-    return file || inherited_stat(fd, slot);
+    return file || listed_stat(fd, slot);
 }
 
 // Where the file system records births, a new file that was given a deleted one's inode number shows.

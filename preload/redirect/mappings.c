@@ -14,7 +14,6 @@ static struct mapping {
     uintptr_t start;  // 0 while the entry is free
     size_t length;
     struct open_file *file;
-    bool movable;  // it cannot hold writes of the job's that the file lacks
 } mappings[MAPPING_SETS][MAPPING_WAYS];
 
 static struct mapping *set_of(uintptr_t start) { return mappings[(start * 0x9e3779b97f4a7c15 >> 40) % MAPPING_SETS]; }
@@ -42,7 +41,7 @@ void mapping_remove(void *start, size_t length) {
 }
 
 // Call inside the gate. Returns false if there is no room.
-bool mapping_add(struct open_file *file, void *start, size_t length, bool movable) {
+bool mapping_add(struct open_file *file, void *start, size_t length) {
     struct mapping *old = find((uintptr_t)start);
     if (old) forget(old, false);
     file->mapped = true;
@@ -52,7 +51,7 @@ bool mapping_add(struct open_file *file, void *start, size_t length, bool movabl
         if (!__atomic_compare_exchange_n(&mapping->start, &vacant, (uintptr_t)start, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
             continue;
         ADD(file->users, 1);
-        mapping->length = length, mapping->movable = movable;
+        mapping->length = length;
         STORE(mapping->file, file);
         ADD(mappings_count, 1);
         return true;
@@ -72,15 +71,52 @@ static bool is_copy(const char *path, uint64_t serial) {
     return slash && strtoull(slash + 1, &end, 16) == serial && end == slash + 17 && (!*end || *end == ' ');
 }
 
+static bool has_one_thread(void) {
+    struct stat tasks;
+    return SYS(newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) == 0 && tasks.st_nlink == 3;
+}
+
+// Reading through /proc works whatever the protection, and fails with EFAULT, not SIGBUS, past the source's end.
+// A page there is left out, as the kernel drops it from a mapping of a file that is truncated.
+static bool copy_page(int memory, uintptr_t from, uintptr_t to, long page) {
+    long got = SYS(pread64, memory, to, page, from);
+    return got == page || got == -EFAULT;
+}
+
+// Copies the pages that the job has written in a private mapping to the mapping that will replace it.
+static bool keep_written_pages(const struct maps_entry *entry, uintptr_t replacement) {
+    enum { WINDOW = 512, FILE_BIT = 61, SWAPPED_BIT = 62 };  // the bit above says that the page is present
+    long page = getpagesize(), length = entry->end - entry->start, pages = length / page;
+    int pagemap = SYS(openat, AT_FDCWD, "/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    int memory = SYS(openat, AT_FDCWD, "/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    bool ok = pagemap >= 0, writable = false;
+    uint64_t words[WINDOW];
+    for (long first = 0; ok && first < pages; first += WINDOW) {
+        long count = pages - first < WINDOW ? pages - first : WINDOW, size = count * sizeof *words;
+        ok = SYS(pread64, pagemap, words, size, (entry->start / page + first) * sizeof *words) == size;
+        for (long i = 0, at = first * page; ok && i < count; i++, at += page) {
+            if (!(words[i] >> SWAPPED_BIT) || words[i] >> FILE_BIT & 1) continue;
+            if (!writable) writable = SYS(mprotect, replacement, length, PROT_READ | PROT_WRITE) == 0;
+            ok = writable && copy_page(memory, entry->start + at, replacement + at, page);
+        }
+    }
+    if (pagemap >= 0) SYS(close, pagemap);
+    if (memory >= 0) SYS(close, memory);
+    return ok && (!writable || SYS(mprotect, replacement, length, entry->protection) == 0);
+}
+
 static void move_mapping(const struct maps_entry *entry, void *context) {
     const struct move *move = context;
     if (!is_copy(entry->path, move->file->source.serial)) return;
-    const struct mapping *mapping = find(entry->start);
-    if (!entry->shared && (entry->protection & PROT_WRITE || !mapping || !mapping->movable)) return;
+    // Another thread's write during the move would be lost, which is worse than keeping the old bytes.
+    if (!entry->shared && entry->protection & PROT_WRITE && !has_one_thread()) return;
     // It is made elsewhere first, because a MAP_FIXED that fails may leave a hole.
     size_t length = entry->end - entry->start;
-    long made = SYS(mmap, NULL, length, entry->protection, entry->shared ? MAP_SHARED : MAP_PRIVATE, move->source, entry->offset);
-    if (made >= 0 && SYS(mremap, made, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, entry->start) < 0) SYS(munmap, made, length);
+    int flags = entry->shared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
+    long made = SYS(mmap, NULL, length, entry->protection, flags, move->source, entry->offset);
+    if (made < 0) return;
+    bool ready = entry->shared || keep_written_pages(entry, made);
+    if (!ready || SYS(mremap, made, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, entry->start) < 0) SYS(munmap, made, length);
 }
 
 // Call with the gate closed. Threads that are reading the mappings meet no gap.

@@ -34,6 +34,7 @@ struct open_file {
     uint32_t users, descriptors;  // users counts descriptors and mappings
     bool on_copy;
     bool mapped;
+    bool streamed;       // a stream reads it, perhaps by a function that has no wrapper
     bool orphaned;       // the source is no longer at the path
     bool ended;          // a read has found the end
     uint32_t unfollowed;  // the board's, at the last check
@@ -79,7 +80,10 @@ static inline struct open_file *file_of(int fd) { return fd < LOAD(files_end) &&
 
 // redirect/copies.c
 bool same_version(const struct stat *status, const struct slot *slot);
+struct open_file *copy_remember(int fd, const struct stat *copy, const char *path, size_t length, const struct slot *slot);
+struct open_file *copy_with_status(const struct stat *status);
 int copy_open(const struct name *name, const struct slot *slot, int flags);
+uint64_t copy_serial(int fd);
 struct open_file *copy_behind(int fd, const struct stat *status);
 bool copy_source_stat(int fd, const struct stat *status, struct slot *slot);
 bool copy_leave(struct open_file *file, int folder, const char *path);
@@ -89,7 +93,7 @@ bool copy_flock(int fd, int operation, int *error);
 
 // redirect/mappings.c
 extern uint32_t mappings_count;
-bool mapping_add(struct open_file *file, void *start, size_t length, bool movable);
+bool mapping_add(struct open_file *file, void *start, size_t length);
 void mapping_remove(void *start, size_t length);
 void mappings_move(const struct open_file *file, int source);
 
@@ -98,7 +102,8 @@ extern uint32_t changes_seen;
 void changes_review(void);
 void changes_mark(int folder, const char *path, const struct stat *status);
 void changes_mark_descriptor(int fd, const char *path);
-void changes_mark_inherited(bool mappings_too);
+void changes_mark_writable(int fd, const struct stat *status);
+void changes_mark_mappings(void);
 void recheck_before_read(struct open_file *file, int fd, int64_t offset, size_t length);
 bool recheck_before_stat(struct open_file *file);
 
@@ -107,6 +112,11 @@ bool recheck_before_stat(struct open_file *file);
 static inline void changes_notice(void) {
     if (LOAD(files_on_copy) && LOAD(board->changes) != LOAD(changes_seen)) changes_review();
 }
+
+// redirect/inherit.c
+void inherit_offer(int fd);
+void inherit_offer_all(void);
+void inherit_all(bool mappings_too);
 
 // redirect/children.c
 void children_set_followed(bool followed);

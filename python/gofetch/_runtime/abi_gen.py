@@ -14,6 +14,7 @@ CELLS = 32768
 CELL_TEXT = 56
 WAKE_WORDS = 1024
 PROCESSES = 4096
+INHERITED_COPIES = 251
 SMALL_FILE_LIMIT = 524288
 SOURCE_WORDS = 32749
 ONE_REMOVER = 65536
@@ -190,6 +191,8 @@ SYSTEM_SUFFIXES = (
     b".jl",
     b".R",
     b"/pyvenv.cfg",
+    b"/pybuilddir.txt",
+    b"._pth",
 )
 
 SYSTEM_FOLDERS = (

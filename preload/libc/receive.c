@@ -1,0 +1,21 @@
+// Wrappers for the calls, other than reads and waits for children, by which a process hears from another.
+// That one may have changed a file, and no wrapper sees the next use of a mapping.
+#include "wrap.h"
+
+#define RECEIVE(pass_on)              \
+    {                                 \
+        __auto_type result = pass_on; \
+        changes_notice();             \
+        return result;                \
+    }
+
+WRAP(ssize_t, recv, int fd, void *to, size_t size, int flags) RECEIVE(NEXT(recv)(fd, to, size, flags))
+WRAP(ssize_t, __recv_chk, int fd, void *to, size_t size, size_t room, int flags)
+RECEIVE(NEXT(__recv_chk)(fd, to, size, room, flags))
+WRAP(ssize_t, recvfrom, int fd, void *to, size_t size, int flags, void *peer, void *peer_size)
+RECEIVE(NEXT(recvfrom)(fd, to, size, flags, peer, peer_size))
+WRAP(ssize_t, recvmsg, int fd, void *message, int flags) RECEIVE(NEXT(recvmsg)(fd, message, flags))
+
+WRAP(int, sem_wait, void *semaphore) RECEIVE(NEXT(sem_wait)(semaphore))
+WRAP(int, sem_trywait, void *semaphore) RECEIVE(NEXT(sem_trywait)(semaphore))
+WRAP(int, sem_timedwait, void *semaphore, const struct timespec *until) RECEIVE(NEXT(sem_timedwait)(semaphore, until))
