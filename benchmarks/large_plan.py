@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rig import GOFETCH, gofetch, slow_mount, write_settled
+from rig import GOFETCH, gofetch, slow_mount, write_backdated
 
 FILES = 2000
 
@@ -48,7 +48,7 @@ def job(root: str, samples: int, seconds: float, cache: str) -> None:
 
 def write(source: Path, samples: int) -> None:
     for number in range(FILES):
-        write_settled(source / "files" / f"{number}.bin", os.urandom(1024))
+        write_backdated(source / "files" / f"{number}.bin", os.urandom(1024))
     for number in range(samples // FILES + 1):
         (source / str(number)).symlink_to("files")
 

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rig import GOFETCH, slow_mount, write_settled
+from rig import GOFETCH, slow_mount, write_backdated
 
 FILES = 2000
 
@@ -42,7 +42,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         local = Path(name, "local")
         for number in range(FILES):
-            write_settled(local / f"{number}.bin", bytes(4096))
+            write_backdated(local / f"{number}.bin", bytes(4096))
         run = [GOFETCH, "run", "--quiet", "--cache-dir", Path(name, "cache")]
         traced = [*run, "--traces", Path(name, "traces.db")]
         with slow_mount(local, "--read=1ms") as remote:

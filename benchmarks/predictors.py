@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from rig import gofetch, slow_mount, write_settled
+from rig import gofetch, slow_mount, write_backdated
 
 FILES, SIZE, PLANNED = 8000, 4096, 2000
 
@@ -91,7 +91,7 @@ def planned(folder: Path, run: Run) -> str:
     """The start of the run, as a real DataLoader's order on a slowed mount."""
     names = [name_of(item) for _, item in run[:PLANNED]]
     for name in set(names):
-        write_settled(folder / "source" / name, bytes(SIZE))
+        write_backdated(folder / "source" / name, bytes(SIZE))
     (folder / "names").write_text("\n".join(names))
     with slow_mount(folder / "source", "--read=2ms") as mount:
         flags = "--predictor", "plan", "--cache-dir", folder / "cache", "--summary", folder / "summary"

@@ -24,7 +24,7 @@ def gofetch(*words: object) -> Any:
     return json.loads(done.stdout or "null")
 
 
-def write_settled(path: Path, content: bytes) -> None:
+def write_backdated(path: Path, content: bytes) -> None:
     """GoFetch does not copy a file that has only just been written."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from rig import GOFETCH, OBJECT_STORE, slow_mount, write_settled
+from rig import GOFETCH, OBJECT_STORE, slow_mount, write_backdated
 
 EPOCHS, SHARDS = 3, 8
 CONTENDERS = {
@@ -162,7 +162,7 @@ def main() -> None:
     print("| | first epoch | last epoch | conversion |")
     with tempfile.TemporaryDirectory() as name:
         for number in range(options.photos):
-            write_settled(Path(name, "photos", f"{number:06d}.jpg"), photo(number))
+            write_backdated(Path(name, "photos", f"{number:06d}.jpg"), photo(number))
         for kind in options.contenders:
             results[CONTENDERS[kind]] = result = measure(kind, Path(name, "photos"), options.photos)
             conversion = f"{result['conversion']:.1f} s" if result["conversion"] else "none"

@@ -26,7 +26,7 @@ from collections.abc import Iterator
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
-from rig import GOFETCH, gofetch, slow_mount, write_settled
+from rig import GOFETCH, gofetch, slow_mount, write_backdated
 
 MARK = "SOAK_RUN"
 FILES_IN_FOLDER = 1000
@@ -152,7 +152,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch, "source")
         for index in range(options.files):
-            write_settled(source / name_of(index), content_of(index, options.size))
+            write_backdated(source / name_of(index), content_of(index, options.size))
         with slow_mount(source, "--read=5ms", "--forget") as mount:
             rows = list(measure(options, mount, scratch))
         summary = json.loads(Path(scratch, "summary.json").read_text())

@@ -16,13 +16,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from rig import GOFETCH, OBJECT_STORE, slow_mount, write_settled
+from rig import GOFETCH, OBJECT_STORE, slow_mount, write_backdated
 
 
 def make_files(root: Path, count: int) -> None:
     draw = random.Random(0)
     for i in range(count):
-        write_settled(root / str(i % 10) / f"{i}.bin", draw.randbytes(600))
+        write_backdated(root / str(i % 10) / f"{i}.bin", draw.randbytes(600))
 
 
 def contents(folder: Path, pattern: str) -> list[bytes]:

@@ -130,7 +130,7 @@ func (c *cache) tick(ctx context.Context) {
 	if store == nil {
 		return
 	}
-	if err := store.Tend(); errors.Is(err, disk.ErrGone) && c.warming != nil {
+	if err := store.Tick(); errors.Is(err, disk.ErrGone) && c.warming != nil {
 		c.report(err)
 	} else if errors.Is(err, disk.ErrGone) {
 		c.store.Store(nil)
@@ -151,7 +151,7 @@ func (c *cache) open(ctx context.Context) {
 	c.failures.Store(0)
 	c.wasEmpty.Store(store.Usage().Bytes == 0)
 	c.store.Store(store)
-	go func() { _ = store.Sweep(ctx) }() // what is unfinished is taken up by the next engine
+	go func() { _ = store.CollectOrphans(ctx) }() // what is unfinished is taken up by the next engine
 }
 
 func (c *cache) openStore() (store *disk.Store, err error) {

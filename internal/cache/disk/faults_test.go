@@ -32,7 +32,7 @@ func exercise(t *testing.T, dir string, fault func(string) error) {
 				s.Release(lease)
 			}
 		}
-		_ = errors.Join(s.Tend(), s.Sweep(background), s.update(func() error { return s.rebuild(2 * smallestTable) }))
+		_ = errors.Join(s.Tick(), s.CollectOrphans(background), s.update(func() error { return s.rebuild(2 * smallestTable) }))
 		s.Close()
 	}
 }
@@ -63,7 +63,7 @@ func TestEachDiskOperationFailsInTurn(t *testing.T) {
 					return nil
 				})
 				s := open(t, dir, Options{boot: "second"})
-				must(t, s.Sweep(background))
+				must(t, s.CollectOrphans(background))
 				audit(t, s)
 				found, err := s.Verify(background)
 				must(t, err)
@@ -85,7 +85,7 @@ func TestAFullDiskLowersTheBudget(t *testing.T) {
 	full = true
 	_, _, err := fetch(s, file("more"))
 	equal(t, "the disk's error is passed on", errors.Is(err, unix.ENOSPC), true)
-	must(t, s.Tend())
+	must(t, s.Tick())
 	equal(t, "usage", s.Usage(), Usage{30 * unit, 30 * unit})
 }
 
@@ -114,7 +114,7 @@ func TestALoweredBudgetGrowsWithTheRoomThatOthersFree(t *testing.T) {
 	equal(t, "the disk's error is passed on", errors.Is(err, unix.EDQUOT), true)
 	for _, step := range []struct{ others, budget int64 }{{500, 30}, {500, 30}, {480, 40}, {600, 40}, {480, 40}, {0, 100}} {
 		others, s.full.looked = step.others*unit, time.Now().Add(-regrowEvery)
-		must(t, s.Tend())
+		must(t, s.Tick())
 		equal(t, fmt.Sprint("the budget beside ", step.others), s.Usage().Budget, step.budget*unit)
 	}
 }
@@ -156,7 +156,7 @@ func TestPowerLoss(t *testing.T) {
 			}
 
 			s = open(t, dir, Options{boot: "after"})
-			must(t, s.Sweep(background))
+			must(t, s.CollectOrphans(background))
 			for i := range files {
 				if !read(t, s, file(i)) {
 					survivors++
@@ -197,14 +197,14 @@ func TestDamageUnderARunningStore(t *testing.T) {
 			s := open(t, dir, Options{})
 			readDataset(t, s, "/data", 20)
 			must(t, damage(s))
-			err := s.Tend()
+			err := s.Tick()
 			for i := 0; i < 20 && err == nil; i++ {
 				_, _, err = s.Acquire(file(fmt.Sprint("/data/", i)))
 			}
 			equal(t, "the error", err, ErrGone)
 			s.Close()
 			s = open(t, dir, Options{})
-			must(t, s.Sweep(background))
+			must(t, s.CollectOrphans(background))
 			readDataset(t, s, "/data", 20)
 			audit(t, s)
 		})

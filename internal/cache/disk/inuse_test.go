@@ -72,7 +72,7 @@ func TestACopyThatIsOpenOrMappedKeepsItsRoom(t *testing.T) {
 
 				letGo()
 				eventually(t, "the room is free", func() bool {
-					must(t, s.Tend())
+					must(t, s.Tick())
 					_, _, err := fetch(s, large("next", Ahead))
 					return err == nil
 				})

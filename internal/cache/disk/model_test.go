@@ -79,7 +79,7 @@ func (m *model) release(t *rapid.T) {
 		l := m.leases[j]
 		m.stores[l.holder].Release(l.Lease)
 		m.stores[l.holder].Offer(l.Key.Low, l.Key, int64(j))
-		must(t, m.stores[l.holder].Tend())
+		must(t, m.stores[l.holder].Tick())
 		m.leases = slices.Delete(m.leases, j, j+1)
 	}
 }

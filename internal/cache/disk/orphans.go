@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Sweep removes the copies that no entry names, if a crash or a power loss may have left some.
+// CollectOrphans removes the copies that no entry names, if a crash or a power loss may have left some.
 // It lists every folder, so call it in the background.
-func (s *Store) Sweep(ctx context.Context) error {
+func (s *Store) CollectOrphans(ctx context.Context) error {
 	needed := false
 	if err := s.update(func() error { needed = s.index.orphans != 0; return nil }); err != nil || !needed {
 		return err

@@ -73,7 +73,7 @@ func (c child) kill() { _, _ = c.Process.Kill(), c.Wait() }
 func patiently(t *testing.T, s *Store, r Request) (lease Lease, fetched bool, err error) {
 	eventually(t, "the other fetch ends", func() bool {
 		lease, fetched, err = fetch(s, r)
-		return !errors.Is(err, ErrBusy) && !errors.Is(err, ErrLocked) || errors.Is(s.Tend(), ErrGone)
+		return !errors.Is(err, ErrBusy) && !errors.Is(err, ErrLocked) || errors.Is(s.Tick(), ErrGone)
 	})
 	return lease, fetched, err
 }
@@ -116,11 +116,11 @@ func TestEightStoresFetchEachFileOnce(t *testing.T) {
 func TestAKilledEnginesLeaseClaimAndBudgetLapse(t *testing.T) {
 	dir := t.TempDir()
 	s, other := open(t, dir, Options{Budget: 5 * unit}), start(t, dir, "hold")
-	must(t, s.Tend())
+	must(t, s.Tick())
 	_, _, err := s.Acquire(file("third"))
 	equal(t, "under its budget", err, ErrFull)
 	other.kill()
-	must(t, s.Tend())
+	must(t, s.Tick())
 	equal(t, "usage", s.Usage(), Usage{unit, 5 * unit})
 	cleared, err := s.Clear(background, nil)
 	must(t, err)
@@ -148,7 +148,7 @@ func TestAHolderOfTheIndexIsNotWaitedForWithoutEnd(t *testing.T) {
 	read(t, s, file("a"))
 	other := start(t, dir, "lock")
 	must(t, other.Process.Signal(unix.SIGSTOP))
-	equal(t, "while it is stopped", s.Tend(), ErrLocked)
+	equal(t, "while it is stopped", s.Tick(), ErrLocked)
 	other.kill()
 	equal(t, "fetched again", read(t, s, file("a")), false)
 	audit(t, s)
@@ -170,7 +170,7 @@ func TestEnginesKilledAtAnyMoment(t *testing.T) {
 		}
 		one.kill()
 		two.kill()
-		must(t, errors.Join(s.Tend(), s.Sweep(background)))
+		must(t, errors.Join(s.Tick(), s.CollectOrphans(background)))
 		entries, err := s.snapshot(nil)
 		must(t, err)
 		for _, e := range entries {

@@ -73,7 +73,7 @@ func TestReservedRoomIsNobodyElsesUntilItsEngineDies(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	first.detach()
-	must(t, second.Tend())
+	must(t, second.Tick())
 	read(t, second, file(1))
 	drafts, _ := filepath.Glob(second.root + "/drafts-*")
 	equal(t, "folders of drafts", len(drafts), 0)

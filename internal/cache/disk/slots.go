@@ -147,9 +147,9 @@ func (s *Store) Enforce() error {
 	})
 }
 
-// Tend keeps this engine's claims alive, clears up after dead engines, and evicts some of what
+// Tick keeps this engine's claims alive, clears up after dead engines, and evicts some of what
 // is over the budget. Call it a few times a second. After ErrGone, close the Store and open it again.
-func (s *Store) Tend() error {
+func (s *Store) Tick() error {
 	return s.update(func() error {
 		if err := s.checkInPlace(); err != nil {
 			return err
