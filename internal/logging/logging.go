@@ -41,7 +41,7 @@ func Open() (*os.File, error) {
 // It leaves the variables empty or absolute paths, for children that work in other folders.
 func Start() error {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	if word := strings.TrimSpace(os.Getenv(protocol.LogVariable)); word == "-" || strings.EqualFold(word, "stderr") {
+	if word := get(protocol.LogVariable); word == "-" || strings.EqualFold(word, "stderr") {
 		set(protocol.LogVariable, standardError)
 	} else if _, err := parseLevel(word); err == nil {
 		set(protocol.LogVariable, standardError)
@@ -61,7 +61,7 @@ func Start() error {
 
 // resolve reads a variable that holds a path, or a word for on or off.
 func resolve(name, whenOn string) error {
-	text := strings.TrimSpace(os.Getenv(name))
+	text := get(name)
 	var on config.Switch
 	if text == "" || on.Set(text) == nil {
 		if !on {
@@ -75,6 +75,9 @@ func resolve(name, whenOn string) error {
 	return err
 }
 
+// get drops the spaces and quotes that a container's file of variables leaves round a value.
+func get(name string) string { return strings.Trim(os.Getenv(name), " \t\r\n\"'") }
+
 func set(name, value string) { _ = os.Setenv(name, value) } // fails only for a NUL, which no variable holds
 
 func parseLevel(word string) (level slog.Level, err error) {
@@ -87,7 +90,7 @@ func parseLevel(word string) (level slog.Level, err error) {
 
 // To makes slog's default logger write to w, with no passwords.
 func To(w io.Writer) {
-	level, err := parseLevel(cmp.Or(strings.TrimSpace(os.Getenv(levelVariable)), "info"))
+	level, err := parseLevel(cmp.Or(get(levelVariable), "info"))
 	slog.SetDefault(slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: hideSecrets})).With("pid", os.Getpid()))
 	if err != nil {
 		slog.Warn(levelVariable+" is not debug, info, warn or error", "error", err)

@@ -38,6 +38,7 @@ func TestWhatUsersType(t *testing.T) {
 		"stderr":    {standardError, "", here + "/stderr"},
 		"./debug":   {here + "/debug", "", here + "/debug"},
 		" my log\r": {here + "/my log", "", here + "/my log"},
+		`"quoted"`:  {here + "/quoted", "", here + "/quoted"},
 		"~/log":     {home + "/log", "", home + "/log"},
 	} {
 		t.Setenv(protocol.LogVariable, typed)
