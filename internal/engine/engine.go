@@ -72,7 +72,7 @@ func newEngine(ctx context.Context, board *protocol.Board, options fetch.Options
 
 func (e *Engine) serve() {
 	afterEvents, finish := context.WithCancel(context.WithoutCancel(e.ctx))
-	wait := e.parts.start(e.ctx, afterEvents)
+	wait := e.start(e.ctx, afterEvents)
 	go func() {
 		<-e.fetcher.Tried()
 		e.mu.Lock()

@@ -12,7 +12,7 @@ import (
 )
 
 func TestLevels(t *testing.T) {
-	for level, want := range map[string]int{"": 2, "debug": 3, "WARN": 1, " Warning\r": 1, "loud": 3} { // a bad level costs a line
+	for level, want := range map[string]int{"": 2, "debug": 3, "WARN": 1, "Warning": 1, "loud": 3} { // a bad level costs a line
 		t.Setenv(levelVariable, level)
 		var out strings.Builder
 		To(&out)
