@@ -27,6 +27,8 @@ type dataset struct {
 	trialBytes int64
 	slowSize   int64
 	accounts   [tactics]account
+	// spoiledAt is when a large file last changed while it was being copied, or 0.
+	spoiledAt int64
 	// unnamed holds the first different files that were opened without anything naming them as data.
 	unnamed []string
 	noted   uint8

@@ -75,6 +75,8 @@ type Situation struct {
 	Fits bool
 	// Waiting says that the job is about to open the file, and OpenAtSource that it has it open there now.
 	Waiting, OpenAtSource bool
+	// Spoiled says that a file of the dataset has lately changed while it was being copied.
+	Spoiled bool
 	// TrialFiles and TrialBytes have been copied on trial in this dataset.
 	TrialFiles int
 	TrialBytes int64
@@ -85,6 +87,8 @@ type Situation struct {
 // Choose compares the cost of a copy with that of the job's own reads.
 func Choose(in Situation) Choice {
 	switch {
+	case in.Spoiled:
+		return StandAside
 	case in.Usage.InPart():
 		return chooseForPartialReads(in)
 	case in.OpenAtSource && !in.Waiting:

@@ -154,6 +154,7 @@ func (s *Scheduler) choose(f *file) Choice {
 		Size:    f.size(), Usage: d.usage, Reads: int(f.reads), Coming: int(f.coming),
 		Fits:    int64(d.files)*int64(d.size) <= s.host.CacheBudget,
 		Waiting: f.askedAt != 0, OpenAtSource: sentToSource || f.unreported > 0 && f.sourcePass == s.plans.begun+1,
+		Spoiled:    d.spoiledAt != 0 && s.since(d.spoiledAt) < spoiledFor,
 		TrialFiles: d.trialFiles, TrialBytes: d.trialBytes, SlowSize: d.slowSize,
 	})
 }

@@ -94,6 +94,10 @@ func (s *Scheduler) learn(t *Task, r *fetch.Result) {
 			s.sawChange(f)
 		}
 	}
+	if r.Outcome == fetch.Changing && t.whole && r.SourceBytes > 0 {
+		d.spoiledAt = s.at.Now
+		s.noteOnce(d, copySpoiled)
+	}
 	k := knowledge{check: r.Check, checkedAt: t.checkedAt, generation: t.Request.Generation, guessed: t.guessed}
 	k.spent = t.Request.Known != nil && f.known.spent
 	switch {

@@ -198,4 +198,5 @@ var (
 	slowToCopy    = reason{2, "some files in %q take too long to copy for the job to wait, so it read them at the source"}
 	filesChange   = reason{4, "files in %q changed during the run, so those beside them were checked at each open"}
 	guessesUnread = reason{8, "guessing was held back in %q, because most of the files fetched on a guess were not read"}
+	copySpoiled   = reason{32, "a large file in %q changed while it was being copied, so for a while the job read such files at the source"}
 )

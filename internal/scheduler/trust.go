@@ -17,6 +17,8 @@ const (
 	bulkFiles = 256
 	// leftAloneFor is how long a file that was seen to change is read only at its source.
 	leftAloneFor = 10 * time.Minute
+	// spoiledFor is how long a dataset's large files are not copied after one has changed under its copy.
+	spoiledFor = 10 * time.Second
 	// asideTrust is how long the job goes to the source of a large file before it asks again.
 	asideTrust = time.Second
 )
