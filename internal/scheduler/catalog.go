@@ -27,6 +27,8 @@ type dataset struct {
 	trialBytes int64
 	slowSize   int64
 	accounts   [tactics]account
+	// asking counts the files that the job is waiting for, while their first look is in flight.
+	asking int
 	// spoiledAt is when a large file last changed while it was being copied, or 0.
 	spoiledAt int64
 	// unnamed holds the first different files that were opened without anything naming them as data.

@@ -52,10 +52,16 @@ func (c *credit) forgive(d *dataset) {
 	}
 }
 
-func (c *credit) allows(d *dataset, t tactic) bool { return c.allowsUpTo(d, t, debtLimit[t]) }
+func (c *credit) allows(d *dataset, t tactic) bool {
+	return d.accounts[t].balance > 0 || c.debt[t] < debtLimit[t]
+}
 
-func (c *credit) allowsUpTo(d *dataset, t tactic, debt int64) bool {
-	return d.accounts[t].balance > 0 || c.debt[t] < debt
+// total is the debt of all tactics.
+func (c *credit) total() (sum int64) {
+	for _, debt := range c.debt {
+		sum += debt
+	}
+	return sum
 }
 
 // estimate is what a fetch on a guess is likely to cost.

@@ -4,7 +4,7 @@ import "time"
 
 const (
 	// Copies in flight may have leastBacklog bytes to go, or as many as the link carries in backlogTime.
-	leastBacklog, backlogTime = 8 << 20, 300 * time.Millisecond
+	leastBacklog, backlogTime = 8 << 20, 200 * time.Millisecond
 	// Copies that the job may never read can take the link for spareTime, and one part in spareDivisor of the run.
 	spareTime, spareDivisor = 200 * time.Millisecond, 20
 	// The measured speeds fade over linkMemory, so that a lasting change is accepted.
@@ -33,14 +33,10 @@ func (l *link) tick(elapsed time.Duration) {
 	*l = link{total: max(l.total/fade, speed), single: max(l.single/fade, speed/float64(l.copies))}
 }
 
-// hasRoom reports whether a further copy would hardly delay those in flight: they will soon end,
-// or the link has been seen to carry so many without slowing each.
-func (l *link) hasRoom(copies []*Task) bool {
-	var backlog int64
-	for _, t := range copies {
-		backlog += t.Request.MaxSize - t.read
-	}
-	return backlog < max(leastBacklog, int64(l.total*backlogTime.Seconds())) || l.total > (float64(len(copies))-0.5)*l.single
+// hasRoom reports whether a further copy would hardly delay so many others, with so many bytes to go:
+// they will soon end, or the link has been seen to carry that many without slowing each.
+func (l *link) hasRoom(copies int, backlog int64) bool {
+	return backlog < max(leastBacklog, int64(l.total*backlogTime.Seconds())) || l.total > (float64(copies)-0.5)*l.single
 }
 
 // spare is the bytes that may go to waste in a run that has lasted so long.
@@ -50,5 +46,9 @@ func (l *link) spare(run time.Duration) int64 {
 
 // mayCopyAhead reports whether a large file that the job is not waiting for may be copied now, at a tactic's expense.
 func (s *Scheduler) mayCopyAhead(d *dataset, t tactic) bool {
-	return s.link.hasRoom(s.tasks.large) && s.catalog.credit.allowsUpTo(d, t, s.link.spare(s.since(s.tasks.firstAt)))
+	backlog := int64(d.asking) * int64(d.size) // what the job has asked for goes first
+	for _, copying := range s.tasks.large {
+		backlog += copying.Request.MaxSize - copying.read
+	}
+	return s.link.hasRoom(d.asking+len(s.tasks.large), backlog) && (d.accounts[t].balance > 0 || s.catalog.credit.total() < s.link.spare(s.since(s.tasks.firstAt)))
 }

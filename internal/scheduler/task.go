@@ -35,6 +35,8 @@ type Task struct {
 	cause
 	file   *file
 	weight int
+	// asking is the dataset that counts it as such, or nil.
+	asking *dataset
 	// checkedAt is when the check that it relies on began.
 	checkedAt int64
 	// read is the bytes so far, of which the first came at firstBytesAt.
@@ -72,6 +74,9 @@ func (ts *taskSet) add(t *Task) {
 	ts.load += t.weight
 	if t.Large {
 		ts.large = append(ts.large, t)
+	} else if t.Request.Purpose == fetch.Answer {
+		t.asking = t.file.family.dataset
+		t.asking.asking++
 	}
 	if ts.firstAt == 0 {
 		ts.firstAt = t.Began
@@ -83,6 +88,8 @@ func (ts *taskSet) remove(t *Task) {
 	ts.load -= t.weight
 	if t.Large {
 		ts.large = slices.DeleteFunc(ts.large, func(other *Task) bool { return other == t })
+	} else if t.asking != nil {
+		t.asking.asking--
 	}
 }
 
