@@ -106,6 +106,12 @@ func (c *catalog) entry(e protocol.Entry) *file {
 	return c.file(e.Path)
 }
 
+// copied reports whether the last check of a file found a copy.
+func (c *catalog) copied(name string) bool {
+	f := c.files[name]
+	return f != nil && f.known.residence == inCache
+}
+
 func (c *catalog) family(name string) *family {
 	folder, base := path.Split(name)
 	g := group{folder, path.Ext(base)}

@@ -156,10 +156,6 @@ func (s *Scheduler) beginGuess(limit int64) {
 
 // takeFile makes a guess hold its file, unless that is too large.
 func (s *Scheduler) takeFile(g *guess, limit int64) bool {
-	// A range is of no use in a file that the job reads from its copy.
-	if whole := s.catalog.files[g.Entry.Path]; g.Entry.Length > 0 && whole != nil && whole.known.residence == inCache {
-		return false
-	}
 	f := s.catalog.entry(g.Entry)
 	if f.size() > s.options.GuessSizeLimit {
 		return false
