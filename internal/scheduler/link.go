@@ -4,7 +4,7 @@ import "time"
 
 const (
 	// Copies in flight may have leastBacklog bytes to go, or as many as the link carries in backlogTime.
-	leastBacklog, backlogTime = 8 << 20, 200 * time.Millisecond
+	leastBacklog, backlogTime = 8 << 20, 100 * time.Millisecond
 	// Copies that the job may never read can take the link for spareTime, and one part in spareDivisor of the run.
 	spareTime, spareDivisor = 200 * time.Millisecond, 20
 	// The measured speeds fade over linkMemory, so that a lasting change is accepted.
@@ -15,6 +15,8 @@ const (
 type link struct {
 	// total is the best speed of all copies together, and single that of one.
 	total, single float64
+	// starting is the recent share of a copy's time that passes before its first bytes.
+	starting float64
 	// bytes have come since the last tick, for up to so many copies at once.
 	bytes  int64
 	copies int
@@ -30,13 +32,21 @@ func (l *link) tick(elapsed time.Duration) {
 		return
 	}
 	speed, fade := float64(l.bytes)/elapsed.Seconds(), 1+elapsed.Seconds()/linkMemory.Seconds()
-	*l = link{total: max(l.total/fade, speed), single: max(l.single/fade, speed/float64(l.copies))}
+	l.total, l.single = max(l.total/fade, speed), max(l.single/fade, speed/float64(l.copies))
+	l.bytes, l.copies = 0, 0
+}
+
+// copied takes in a copy that has ended, and whose bytes were flowing for a part of its seconds.
+func (l *link) copied(took, flowing float64) {
+	if took > 0 {
+		l.starting += (max(1-flowing/took, 0) - l.starting) / 4
+	}
 }
 
 // hasRoom reports whether a further copy would hardly delay so many others, with so many bytes to go:
 // they will soon end, or the link has been seen to carry that many without slowing each.
 func (l *link) hasRoom(copies int, backlog int64) bool {
-	return backlog < max(leastBacklog, int64(l.total*backlogTime.Seconds())) || l.total > (float64(copies)-0.5)*l.single
+	return backlog < max(leastBacklog, int64(l.total*backlogTime.Seconds())) || l.total > (float64(copies)-0.5)*l.single*(1-l.starting)
 }
 
 // spare is the bytes that may go to waste in a run that has lasted so long.
@@ -50,5 +60,6 @@ func (s *Scheduler) mayCopyAhead(d *dataset, t tactic) bool {
 	for _, copying := range s.tasks.large {
 		backlog += copying.Request.MaxSize - copying.read
 	}
-	return s.link.hasRoom(d.asking+len(s.tasks.large), backlog) && (d.accounts[t].balance > 0 || s.catalog.credit.total() < s.link.spare(s.since(s.tasks.firstAt)))
+	paidFor := d.accounts[t].balance > 0 || s.catalog.credit.total() < s.link.spare(s.since(s.tasks.firstAt))
+	return paidFor && s.link.hasRoom(d.asking+len(s.tasks.large), backlog)
 }

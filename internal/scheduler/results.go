@@ -13,6 +13,10 @@ func (s *Scheduler) fetched(t *Task, r *fetch.Result) {
 	if r.SourceBytes > 0 {
 		s.pace.fetched(r.SourceBytes, max(r.SourceBytes-t.read, 0), s.since(t.Began))
 	}
+	if t.Large && t.read > t.firstRead {
+		// The first report comes only when a whole stripe has.
+		s.link.copied(s.since(t.Began).Seconds(), s.since(t.firstBytesAt).Seconds()*float64(t.read)/float64(t.read-t.firstRead))
+	}
 	s.applyBrake(r)
 	if t.guessed {
 		s.payFor(t, r)
