@@ -7,9 +7,6 @@ const (
 	requestCost = 128 << 10
 	// A copy may cost payFactor times the reads that it replaces.
 	payFactor = 2
-	// Copying a stream's files ahead may cost the time of one file, which is too much of an epoch with fewer than shortStream.
-	// Such files are copied only up to shortStreamSize, since finding that a larger one is slow costs as much.
-	shortStream, shortStreamSize = 10, 32 << 20
 
 	// Until the job has shown how it reads a dataset, a few files are copied on trial.
 	trialAhead, trialFiles = 2, 6
@@ -67,8 +64,8 @@ type Situation struct {
 	Usage Usage
 	// Streamed says that the file is in a stream's plan, whose reader goes through whole files.
 	Streamed bool
-	// Short says that the stream has only a few files, and Crowded that the cache cannot hold two for each stream.
-	Short, Crowded bool
+	// Crowded says that the cache cannot hold two such files for each stream.
+	Crowded bool
 	// Reads is how often the job has read the file, and Coming how often plans say that it will.
 	Reads, Coming int
 	// Fits says that the whole dataset fits in the cache, so that a copy will still be there for later reads.
@@ -106,14 +103,13 @@ func Choose(in Situation) Choice {
 }
 
 func chooseForWholeReads(in Situation) Choice {
-	slow, again := in.SlowSize != 0 && in.Size >= in.SlowSize, in.Fits && in.Reads > 0
 	switch {
 	// A stream's reader works on a file while it arrives. With a copy it cannot, unless that is made while it works on the one before.
-	case in.Streamed && !in.Fits && (in.Waiting || in.Crowded), in.Short && (slow || in.Size > shortStreamSize) && !again:
+	case in.Streamed && !in.Fits && (in.Waiting || in.Crowded):
 		return StandAside
-	case !in.Waiting || !slow:
+	case !in.Waiting || in.SlowSize == 0 || in.Size < in.SlowSize:
 		return Copy
-	case again:
+	case in.Fits && in.Reads > 0:
 		return CopyBehind
 	}
 	return StandAside
