@@ -20,12 +20,12 @@ var layers = []string{
 	"bench embedding/idtrace embedding/nextrow source/shared",
 	"fetch",
 	"scheduler",
-	"diagnose/report embedding/sim embedding/table embedding/trainset engine warm",
+	"diagnose/report embedding/sim embedding/table embedding/trainset engine scheduler/simulator warm",
 	"cli protocol/gen",
 }
 
 // pure packages decide, and leave all I/O to their callers.
-var pure = []string{"cache/eviction", "diagnose/advise", "embedding/evict", "scheduler"}
+var pure = []string{"cache/eviction", "diagnose/advise", "embedding/evict", "scheduler", "scheduler/simulator"}
 
 func layerOf(name string) int {
 	return slices.IndexFunc(layers, func(line string) bool { return slices.Contains(strings.Fields(line), name) })
