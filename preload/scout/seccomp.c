@@ -26,6 +26,8 @@
 #define RESULT(c) c.regs[0]
 #endif
 
+#define FORK_FLAG CLONE_CHILD_SETTID  // of libc's clones, only fork's has it
+
 static const int allowed[] = {
     LEGACY(SYS_poll, SYS_select, SYS_pipe, SYS_readlink, SYS_getdents, SYS_epoll_wait, SYS_time)
     SYS_futex, SYS_rt_sigreturn, SYS_brk, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_mincore, SYS_fstat,
@@ -103,9 +105,9 @@ static long duplicate(long old, long fd) { return lend(fd, loan(old) ? *loan(old
 
 // Opening a pipe or a device can itself have an effect.
 static bool harmless(int folder, const char *path) {
-    struct stat facts;
-    if (SYS(newfstatat, folder, path, &facts, 0) < 0 || S_ISREG(facts.st_mode) || S_ISDIR(facts.st_mode)) return true;
-    return S_ISCHR(facts.st_mode) && facts.st_rdev >> 8 == 1;  // null, zero, urandom
+    struct stat info;
+    if (SYS(newfstatat, folder, path, &info, 0) < 0 || S_ISREG(info.st_mode) || S_ISDIR(info.st_mode)) return true;
+    return S_ISCHR(info.st_mode) && info.st_rdev >> 8 == 1;  // null, zero, urandom
 }
 
 static long open_file(int folder, const char *path, int flags) {
@@ -156,11 +158,11 @@ static long read_borrowed(int fd, const struct iovec *parts, long count, int64_t
 }
 
 static long seek_borrowed(int fd, int64_t offset, int whence) {
-    struct stat facts;
+    struct stat info;
     if (whence == SEEK_CUR) {
         offset += loan(fd)->offset;
-    } else if (whence == SEEK_END && SYS(fstat, fd, &facts) == 0) {
-        offset += facts.st_size;
+    } else if (whence == SEEK_END && SYS(fstat, fd, &info) == 0) {
+        offset += info.st_size;
     } else if (whence != SEEK_SET) {
         return -EINVAL;
     }
@@ -250,7 +252,13 @@ static void rule_by_flag(struct filter *f, int call, int argument, uint32_t flag
     give(f, with), give(f, without);
 }
 
-bool confine(void) {
+static bool install(struct filter *f) {
+    struct sock_fprog program = {f->length, f->steps};
+    return SYS(prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+// Until forbid_forks, libc's fork returns 0 and makes no process.
+bool confine(bool threads) {
     static struct filter f;
     uintptr_t own = (uintptr_t)raw_syscall_return;
     load(&f, offsetof(struct seccomp_data, arch));
@@ -264,11 +272,22 @@ bool confine(void) {
     rule(&f, pretended, COUNT_OF(pretended), SECCOMP_RET_ERRNO | 0);
     rule(&f, (int[]){SYS_ioctl}, 1, SECCOMP_RET_ERRNO | ENOTTY);
     rule_by_flag(&f, SYS_mmap, 3, MAP_SHARED, SECCOMP_RET_TRAP, SECCOMP_RET_ALLOW);
-    rule_by_flag(&f, SYS_clone, 0, CLONE_THREAD, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | EPERM);
+    unless_equal_skip(&f, SYS_clone, 6);
+    load(&f, offsetof(struct seccomp_data, args));
+    step(&f, BPF_JMP | BPF_JSET | BPF_K, CLONE_THREAD, 0, 1), give(&f, threads ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO | EAGAIN);
+    step(&f, BPF_JMP | BPF_JSET | BPF_K, FORK_FLAG, 0, 1), give(&f, SECCOMP_RET_ERRNO | 0);
+    give(&f, SECCOMP_RET_ERRNO | EPERM);
     give(&f, SECCOMP_RET_ERRNO | ENOSYS);  // libc then tries the older call, such as clone for clone3
 
     struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO | SA_NODEFER};
-    struct sock_fprog program = {f.length, f.steps};
-    return sigaction(SIGSYS, &action, NULL) == 0 && SYS(prctl, PR_SET_NO_NEW_PRIVS, 1) == 0 &&
-           SYS(prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+    return sigaction(SIGSYS, &action, NULL) == 0 && SYS(prctl, PR_SET_NO_NEW_PRIVS, 1) == 0 && install(&f);
+}
+
+// Where two filters give an error number, the later one's counts.
+bool forbid_forks(void) {
+    static struct filter f;
+    load(&f, offsetof(struct seccomp_data, nr));
+    rule_by_flag(&f, SYS_clone, 0, FORK_FLAG, SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_ALLOW);
+    give(&f, SECCOMP_RET_ALLOW);
+    return install(&f);
 }

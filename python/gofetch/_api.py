@@ -140,7 +140,7 @@ def announce(reads: Iterable[StrPath | Range]) -> bool:
     files: list[native.Entry] = []
     ranges: list[native.Entry] = []
     for path, offset, length in wanted:
-        if name := native.spell(path):
+        if name := native.normalize(path):
             (ranges if length else files).append((0, offset, length, name))
     told, name_of_plan = True, f"{os.getpid()}:announced"
     for plan, entries in (

@@ -1,9 +1,10 @@
 """A shuffle that reads in storage order."""
 
 import random
-import sys
 from collections.abc import Iterator
 from typing import Any, Generic, Protocol, TypeVar
+
+from ._integrations.torch.workers import place, register_iterable
 
 _Sample = TypeVar("_Sample", covariant=True)
 
@@ -33,9 +34,7 @@ class ShuffleBuffer(Generic[_Sample]):
     """
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> "ShuffleBuffer[_Sample]":
-        data = sys.modules.get("torch.utils.data")
-        if data is not None:
-            data.IterableDataset.register(cls)
+        register_iterable(cls)
         return super().__new__(cls)
 
     def __init__(
@@ -64,10 +63,8 @@ class ShuffleBuffer(Generic[_Sample]):
         return len(self.dataset) // self.world_size
 
     def __iter__(self) -> Iterator[_Sample]:
-        data = sys.modules.get("torch.utils.data")
-        worker = data.get_worker_info() if data else None
         epoch, self.epoch = self.epoch, self.epoch + 1
-        return self._samples(epoch, *((worker.id, worker.num_workers) if worker else (0, 1)))
+        return self._samples(epoch, *place())
 
     def _indices(self, epoch: int, first: int, end: int) -> Iterator[int]:
         """A stretch of the epoch's order of reading, which is the same in every worker and rank."""

@@ -225,4 +225,4 @@ def test_the_job_goes_on_when_its_engine_is_killed_and_its_cache_deleted(work):
 def test_the_hooks_import_nothing_until_the_job_does(work):
     body = "import sys; print(sorted(m for m in sys.modules if m.startswith(('_gofetch', 'ctypes', 'numpy'))))"
     loaded = work.run(work.script(body, torch=False)).stdout
-    assert loaded == "['_gofetch', '_gofetch._runtime', '_gofetch._runtime.startup']\n"
+    assert loaded == "['_gofetch', '_gofetch._integrations', '_gofetch._runtime', '_gofetch._runtime.startup']\n"

@@ -160,7 +160,7 @@ Request = dataclasses.make_dataclass("Request", ["index", "size"])
 
 @pytest.mark.parametrize("make", [Pair, Request, slice, lambda i, size: {"index": i, "size": size}])
 def test_indices_of_any_shape_are_told_apart(make):
-    from gofetch._scout.map_style import fingerprint
+    from gofetch._lookahead.batch_hash import batch_hash
 
-    one, again, other = (fingerprint([make(i, 0.5)]) for i in (1, 1, 2))
+    one, again, other = (batch_hash([make(i, 0.5)]) for i in (1, 1, 2))
     assert one == again != other

@@ -221,32 +221,6 @@ def test_a_scout_can_read_a_locked_file(jobs):
     """)
 
 
-def test_native_fork_handlers_run_in_the_job_and_in_the_confined_scout(jobs):
-    """gRPC starts its threads anew after a fork, and Hugging Face's tokenizers print a warning in the child."""
-    body = """
-        import ctypes
-        job, places, libc = os.getpid(), [], ctypes.CDLL(None)
-
-        def before():
-            places.append(os.getpid())
-
-        def parent():
-            places.append(os.getpid())
-            places.append(libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.sleep, ctypes.c_void_p(5)))
-
-        def child():
-            os.write(1, b"forked")
-
-        handlers = [ctypes.CFUNCTYPE(None)(handler) for handler in (before, parent, child)]
-        libc["__register_atfork"](*handlers, None)
-        loader = iter(DataLoader(blobs(), 4, shuffle=True))
-        absorb(next(loader))
-        assert places == [job, job, 0] or "GOFETCH_BOARD" not in os.environ, (job, places)
-        train(loader, every=16)
-    """
-    jobs.planned(body)
-
-
 def test_a_dataset_that_needs_an_answer_from_outside_is_reported(jobs):
     run = jobs.compare("""
         import multiprocessing
@@ -308,12 +282,15 @@ def test_tracebacks_are_those_of_a_plain_run(jobs):
 
 def test_a_loader_made_for_each_step_does_not_fork_each_time(jobs):
     run = jobs.compare("""
+        import sys
         forks = []
-        os.register_at_fork(before=lambda: forks.append(1))
+        if native := sys.modules.get("_gofetch._runtime.native"):
+            fork = native.fork_scout
+            native.fork_scout = lambda *arguments: forks.append(1) or fork(*arguments)
         began = time.monotonic()
         for step in range(1000):
             absorb(next(iter(DataLoader(range(step, step + 8), 4))))
-        assert len(forks) <= 101 + 5 * (time.monotonic() - began + 1), len(forks)
+        assert bool(native) <= len(forks) <= 101 + 5 * (time.monotonic() - began + 1), len(forks)
         train([])
     """)
     assert run.summary["batches"] == 1000

@@ -16,14 +16,22 @@ def _attach(package):  # type: (str) -> None
     hooks._runtime.startup.install()
 
 
+def _log(message):  # type: (str) -> None
+    try:
+        with open(os.environ["GOFETCH_LOG"], "a") as log:
+            log.write("level=WARN msg=" + ascii(message) + " job_pid=" + str(os.getpid()) + "\n")
+    except (KeyError, OSError):
+        pass
+
+
 def _main():  # type: () -> None
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
     try:
         if sys.version_info[:2] >= (3, 10) and os.environ.get("GOFETCH_BOARD") and "_gofetch" not in sys.modules:
             _attach(os.path.dirname(here))
-    except Exception:
-        pass  # the job must start, with or without prefetching
+    except Exception as error:  # the job must start, with or without prefetching
+        _log("the hooks could not be loaded: " + repr(error))
     ours = sys.modules.pop("sitecustomize")
     try:
         import sitecustomize  # type: ignore[import-not-found]  # noqa: F401

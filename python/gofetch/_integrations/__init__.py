@@ -1,1 +1,11 @@
-"""The hooks for third-party libraries, which no other part of the hooks may name."""
+"""The hooks for third-party libraries, which no other part of the hooks may name. Every Python loads this file."""
+
+PATCHES = {
+    "torch.utils.data": ("torch.hooks", "patch"),
+    "PIL.Image": ("pillow.decoders", "patch"),
+    "PIL._webp": ("pillow.decoders", "patch_webp"),
+    "PIL._avif": ("pillow.decoders", "patch_avif"),
+    "torchvision.io.image": ("torchvision", "patch"),
+    "cv2": ("opencv", "patch"),
+}
+"""For each module of the job's, the module and function in this package that are given it once it is imported."""

@@ -1,13 +1,12 @@
 """Answers OpenCV's decoders from the cache."""
 
-import contextlib
 import functools
 import os
 import stat
 from hashlib import blake2b
 from typing import Any
 
-from .._runtime.patching import hooked, unseen
+from .._runtime.patching import hooked, ignoring, unseen
 from .._sample_cache import decoded
 from .._sample_cache.decoded import LARGEST_FILE, SMALLEST_FILE, loaded, through_cache
 
@@ -63,10 +62,10 @@ def _decode_array(original: Any, *arguments: Any, **keywords: Any) -> Any:
 
 def _version(path: Any) -> tuple[int, ...] | None:
     """Tells whether a file has changed. None if it is not one to look for."""
-    with contextlib.suppress(OSError, ValueError):
-        facts = os.stat(path)
-        if stat.S_ISREG(facts.st_mode) and SMALLEST_FILE <= facts.st_size <= LARGEST_FILE:
-            return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+    with ignoring(OSError, ValueError):
+        info = os.stat(path)
+        if stat.S_ISREG(info.st_mode) and SMALLEST_FILE <= info.st_size <= LARGEST_FILE:
+            return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
     return None
 
 
@@ -75,7 +74,7 @@ def _read_array(original: Any, *arguments: Any, **keywords: Any) -> Any:
     attempt = decoded.attempt() if isinstance(path, str | os.PathLike) else None
     encoded = version = None
     if attempt is not None and attempt.looks and (version := _version(path)):
-        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        with ignoring(OSError), open(path, "rb", buffering=0) as file:
             encoded = file.read()
     if attempt is None or (attempt.looks and encoded is None):
         return original(*arguments, **keywords)

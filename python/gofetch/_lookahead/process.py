@@ -1,8 +1,9 @@
 """The scout: a confined fork of the job, in which its sampler and dataset can be run without leaving a mark.
 
-preload/scout/*.c do the confining. This is the only place where GoFetch forks.
+preload/scout does the confining. This is the only place where GoFetch forks.
 """
 
+import _imp
 import ctypes
 import enum
 import gc
@@ -16,13 +17,16 @@ from collections.abc import Callable
 from typing import ClassVar, NoReturn
 
 from .._runtime import native
+from .._runtime.patching import ignoring
+from . import limits
 
 WORK_SECONDS = 10
 """A scout stops by itself after this long, since every page that the job writes meanwhile is copied."""
 
 _LIFETIME_SECONDS = 30
 _STUCK_SECONDS = 10
-_FORK_HOOKS = "PyOS_BeforeFork", "PyOS_AfterFork_Parent", "PyOS_AfterFork_Child"
+_HANDLER_FAILURE_LIMIT = 2
+_IN_SCOUT, _READY, _NOT_STARTED, _NO_SECCOMP, _WRITES_ON_FUSE = range(5)
 
 
 class Outcome(enum.IntEnum):
@@ -32,68 +36,120 @@ class Outcome(enum.IntEnum):
     NOTHING = 3  # the dataset reads no files that a plan could name
     FAILED = 4
     SPOILED = 5  # an abort left its copy of the dataset unable to open anything
+    INTERRUPTED = 6  # it was ended through no fault of the dataset's
+
+
+class Unsafe(Exception):
+    """No scout may be started at present. The text completes "since ..."."""
 
 
 class _Shared(ctypes.Structure):
-    """What job and scout both see. The first three fields are preload/scout/fork.c's."""
+    """What job and scout both see. It begins with `struct start` of preload/scout/scout.h."""
 
     _fields_ = (
         ("state", ctypes.c_uint32),
         ("pid", ctypes.c_int32),
         ("dismissed", ctypes.c_int64),
+        ("handlers_began", ctypes.c_int64),
+        ("short_of", ctypes.c_int64),
+        ("written", ctypes.c_int64),
         ("outcome", ctypes.c_int64),
         ("active_at", ctypes.c_double),
         ("planned", ctypes.c_int64),
         ("passed", ctypes.c_int64),
         ("drawn", ctypes.c_int64),
-        ("mark_count", ctypes.c_int64),
+        ("hash_count", ctypes.c_int64),
+    )
+
+
+class _Terms(ctypes.Structure):
+    """As in preload/scout/scout.h."""
+
+    _fields_ = (
+        ("call", ctypes.c_void_p),
+        ("lock_imports", ctypes.py_object),
+        ("unlock_imports", ctypes.py_object),
+        ("after_fork", ctypes.c_void_p),
+        ("lifetime", ctypes.c_int64),
+        ("gauges", ctypes.POINTER(limits.Gauge)),
+        ("gauge_count", ctypes.c_int64),
+        ("threads", ctypes.c_bool),
+        ("handlers", ctypes.c_bool),
     )
 
 
 class Scout:
     """One scout, as the job and as the scout itself see it.
 
-    Its marks are one number for each batch or file that it foresaw, for the job to compare with what really comes.
+    It leaves a hash of each batch or file that it predicts, for the job to compare with what really comes.
     """
 
     inside: ClassVar[bool] = False
     """Whether this process is a scout."""
-    possible: ClassVar[bool] = True
     last_cost: ClassVar[float] = 0.0
-    _spent: ClassVar[float] = 0.0
-    _since: ClassVar[float] = time.monotonic()
+    """How long the job waited for the last one to start."""
+    _confinable: ClassVar[bool] = True
+    _handler_failures: ClassVar[int] = 0  # scouts in a row that did not get through the libraries' fork handlers
 
-    def __init__(self, work: Callable[["Scout"], Outcome], mark_limit: int, planned: int) -> None:
+    def __init__(self, work: Callable[["Scout"], Outcome], hash_limit: int, planned: int, job_forks: bool) -> None:
+        """Raises Unsafe where a scout could harm the job."""
+        self.began = time.monotonic()
+        self._limits = limits.current()
+        self._check_safety(job_forks)
         size = ctypes.sizeof(_Shared)
-        self._memory = mmap.mmap(-1, size + 8 * mark_limit)
+        self._memory = mmap.mmap(-1, size + 8 * hash_limit)
         self.shared = _Shared.from_buffer(self._memory)
-        self.marks = memoryview(self._memory)[size:].cast("q")
-        self.shared.planned = planned
-        self.began = self.shared.active_at = time.monotonic()
+        self.hashes = memoryview(self._memory)[size:].cast("q")
+        self.shared.planned, self.shared.active_at = planned, self.began
 
-        hooks = (ctypes.c_void_p * 3)(
-            *(ctypes.cast(getattr(ctypes.pythonapi, n), ctypes.c_void_p) for n in _FORK_HOOKS)
-        )
-        random_state = random.getstate()
-        result = native.fork_scout(hooks, _LIFETIME_SECONDS * 10**9, ctypes.addressof(self.shared))
-        if result == 0:
+        terms, random_state = self._terms(), random.getstate()
+        state = native.fork_scout(ctypes.byref(terms), ctypes.byref(self.shared))
+        if state == _IN_SCOUT:
             self._live(work, random_state)
         Scout.last_cost = time.monotonic() - self.began
-        Scout._spent += Scout.last_cost + 0.02  # a scout's own start takes a core from the job for about that long
-        if result < 0:
+        if state == _WRITES_ON_FUSE:
+            with ignoring(OSError):
+                native.log(f"no scout while {os.readlink(f'/proc/self/fd/{self.shared.written}')} is being written")
+            raise Unsafe("the job was writing a file on a FUSE mount, which a fork would have flushed")
+        if state == _NO_SECCOMP:
+            Scout._confinable = False
+            self._check_safety(job_forks)
+        if state == _NOT_STARTED:
+            native.log("a scout could not be started")
             self.shared.outcome = Outcome.FAILED
-            if self.shared.state == 2:  # the kernel refused, and will again
-                Scout.possible = False
-                native.note("this kernel or sandbox does not allow seccomp, so the order could not be read safely")
+
+    def _check_safety(self, job_forks: bool) -> None:
+        if not Scout._confinable:
+            raise Unsafe("this kernel or sandbox does not allow seccomp")
+        if "t" in sys.abiflags:
+            raise Unsafe("a free-threaded Python cannot be copied while its other threads run")
+        if not job_forks and limits.pins_memory_unsafely():
+            raise Unsafe("the job has pinned memory, which this kernel does not keep safe in a fork")
+        for limit in self._limits:
+            if limit.room() < limit.need:
+                raise Unsafe(_near(limit))
+
+    def _terms(self) -> _Terms:
+        call, after_fork = (
+            ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p)
+            for name in ("PyObject_CallNoArgs", "PyOS_AfterFork_Child")
+        )
+        return _Terms(
+            call=call,
+            lock_imports=_imp.acquire_lock,
+            unlock_imports=_imp.release_lock,
+            after_fork=after_fork,
+            lifetime=_LIFETIME_SECONDS * 10**9,
+            gauges=(limits.Gauge * len(self._limits))(*(limit.gauge for limit in self._limits)),
+            gauge_count=len(self._limits),
+            threads=limits.allow_threads(self._limits),
+            handlers=Scout.runs_fork_handlers(),
+        )
 
     @classmethod
-    def affordable(cls, first: bool) -> bool:
-        """Keeps forking to a twentieth of the run, however short the epochs or large the process.
-
-        A loader's first scout may take a tenth, so that a busy loader cannot keep a new one waiting.
-        """
-        allowance = 1 + 0.05 * (time.monotonic() - cls._since)
-        return cls.possible and cls._spent < (2 * allowance if first else allowance)
+    def runs_fork_handlers(cls) -> bool:
+        """Whether scouts run the libraries' fork handlers. They stop doing so where one aborts or hangs."""
+        return cls._handler_failures < _HANDLER_FAILURE_LIMIT
 
     def _live(self, work: Callable[["Scout"], Outcome], random_state: tuple[object, ...]) -> NoReturn:
         outcome = Outcome.FAILED
@@ -104,17 +160,16 @@ class Scout:
             sys.setprofile(None)
             random.setstate(random_state)  # Python reseeds it in a fork
             sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115
-            sys.modules["torch"].set_num_threads(1)
             outcome = work(self)
         finally:
             self.shared.outcome = outcome
             os._exit(0)
 
-    def mark(self, value: int) -> bool:
-        """In the scout: adds a mark, and says whether there is room for another."""
-        self.marks[self.shared.mark_count] = value
-        self.shared.mark_count += 1
-        return bool(self.shared.mark_count < len(self.marks))
+    def predict(self, value: int) -> bool:
+        """In the scout: adds a hash, and says whether there is room for another."""
+        self.hashes[self.shared.hash_count] = value
+        self.shared.hash_count += 1
+        return bool(self.shared.hash_count < len(self.hashes))
 
     def carry_on(self) -> bool:
         """In the scout: shows a sign of life, and says whether more work is wanted."""
@@ -126,12 +181,30 @@ class Scout:
 
     def outcome(self) -> Outcome:
         """In the job: how the scout stands. One that crashed or hangs has failed."""
-        if self.shared.outcome == Outcome.RUNNING:
-            silent = time.monotonic() - self.shared.active_at
-            if silent > _STUCK_SECONDS or (silent > 0.2 and not os.path.exists(f"/proc/{self.shared.pid}/cwd")):
+        shared = self.shared
+        if shared.outcome == Outcome.RUNNING:
+            silent = time.monotonic() - shared.active_at
+            if shared.short_of or silent > _STUCK_SECONDS or (silent > 0.2 and not self._alive()):
+                shared.outcome = shared.outcome or self._cause_of_end()
                 self.dismiss()
-                self.shared.outcome = self.shared.outcome or Outcome.FAILED
-        return Outcome(self.shared.outcome)
+        elif shared.outcome != Outcome.INTERRUPTED and Scout.runs_fork_handlers():
+            Scout._handler_failures = 0
+        return Outcome(shared.outcome)
+
+    def _alive(self) -> bool:
+        with ignoring(OSError):
+            return bool(os.readlink(f"/proc/{self.shared.pid}/cwd"))
+        return False
+
+    def _cause_of_end(self) -> Outcome:
+        if self.shared.short_of:
+            report_absence(_near(self._limits[self.shared.short_of - 1]))
+        elif self.shared.handlers_began and not self.shared.dismissed:
+            native.log("a scout ended in a library's fork handler")
+            Scout._handler_failures += 1
+        else:
+            return Outcome.FAILED
+        return Outcome.INTERRUPTED
 
     def dismissal(self) -> "ctypes._Pointer[ctypes.c_int64]":
         """The word that `dismiss` sets."""
@@ -139,3 +212,13 @@ class Scout:
 
     def dismiss(self) -> None:
         self.shared.dismissed = 1
+
+
+def _near(limit: limits.Limit) -> str:
+    return f"a copy of the job could have taken it to its limit on {limit.resource}"
+
+
+def report_absence(reason: str) -> None:
+    native.note(
+        f"the dataset was not run ahead of the job, since {reason}; only a plain list of paths could be planned"
+    )

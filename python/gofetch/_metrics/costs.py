@@ -1,10 +1,7 @@
 """Tells the engine's model of the pipeline how much data the job has, and what its processes cost."""
 
-import contextlib
 import os
-import sys
 import time
-from typing import Any
 
 from .._runtime import abi_gen, native
 from .._sample_cache import store
@@ -16,19 +13,14 @@ _epochs: dict[tuple[type, int], int] = {}
 _charged = 0, 0  # a process id, and its processor time so far
 
 
-def epoch_begins(loader: Any) -> None:
-    if sys.modules["torch.utils.data"].get_worker_info() is not None:
-        return
+def epoch_begins(kind: type, length: int) -> None:
+    """Called in the loop's process with the dataset's type, and its length or 0."""
     if not _epochs:
         store.set_counter(abi_gen.REPEATING, 0)  # under a daemon, an earlier job may have set it
         rank = os.environ.get("LOCAL_RANK", "")
         loops = max(int(rank) + 1, native.counter(abi_gen.LOOPS)) if rank.isdecimal() else 1
         store.set_counter(abi_gen.LOOPS, loops)
-    length = 0
-    if not isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset):  # whose length may be costly
-        with contextlib.suppress(Exception):
-            length = len(loader.dataset)
-    name = type(loader.dataset), length
+    name = kind, length
     if name in _epochs:
         store.set_counter(abi_gen.REPEATING, 1)
     elif len(_epochs) < _LOADER_LIMIT:

@@ -1,15 +1,24 @@
 """Times the job's loops and workers, for the verdict. It runs none of the job's code and keeps no descriptor."""
 
 import os
-import sys
 import threading
 import time
-from typing import Any
+from typing import NamedTuple
 
 from .._runtime import abi_gen, native
+from .._runtime.patching import ignoring
 
-_ITEM_LIMIT = 256
 _QUICK, _MEASURED_ONE_IN = 30_000_000, 5
+
+
+class Workers(NamedTuple):
+    """The processes that make a loader's batches."""
+
+    number: int
+    prefetch_factor: int
+    persistent: bool
+    pin_thread: int
+    """The id of the thread that pins their batches, or 0."""
 
 
 class _Loop(threading.local):
@@ -35,86 +44,70 @@ def workers_start() -> None:
     _loop.starting = time.monotonic_ns()
 
 
-def epoch_begins(loader: Any) -> None:
+def epoch_begins(workers: int) -> None:
     if _loop.starting:
         native.count(abi_gen.START, time.monotonic_ns() - _loop.starting)
-    native.workers(loader.num_workers)
+    native.workers(workers)
     native.count(abi_gen.EPOCHS, 1)
     _loop.received = _loop.starting = 0
 
 
-def loop_asks(iterator: Any) -> None:
+def loop_asks(workers: int) -> None:
     now, used = time.monotonic_ns(), time.process_time_ns()
     if _loop.received > _loop.asked:
         native.count(abi_gen.STEP, now - _loop.received)
         native.count(abi_gen.LOOP_CPU, used - _loop.process_cpu)
-        _cover(iterator, _loop.received, now)
+        _cover(workers, _loop.received, now)
     _loop.asked, _loop.process_cpu, _loop.thread_cpu = now, used, time.thread_time_ns()
 
 
-def loop_receives(iterator: Any, batch: Any) -> None:
+def loop_receives(workers: Workers) -> None:
     now, used = time.monotonic_ns(), time.process_time_ns()
-    _cover(iterator, _loop.asked, now)
-    if getattr(iterator, "_num_workers", 0):
+    _cover(workers.number, _loop.asked, now)
+    if workers.number:
         if not _loop.received:
             native.count(abi_gen.FIRST_WAIT, now - _loop.asked)
         native.count(abi_gen.LOOP_CPU, used - _loop.process_cpu)
-        native.count(abi_gen.HANDOVER, time.thread_time_ns() - _loop.thread_cpu + _pinning(iterator))
-        native.count(abi_gen.PREFETCH_FACTORS, int(getattr(iterator, "_prefetch_factor", 0) or 0))
-        native.count(abi_gen.PERSISTENT_BATCHES, bool(getattr(iterator, "_persistent_workers", False)))
-    if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
-        pinned = getattr(iterator, "_pin_memory", False)
-        native.count(abi_gen.PINNED_BYTES if pinned else abi_gen.PAGEABLE_BYTES, _host_bytes(batch))
+        native.count(abi_gen.HANDOVER, time.thread_time_ns() - _loop.thread_cpu + _pinning(workers.pin_thread))
+        native.count(abi_gen.PREFETCH_FACTORS, workers.prefetch_factor)
+        native.count(abi_gen.PERSISTENT_BATCHES, workers.persistent)
     _loop.received, _loop.process_cpu = now, used
 
 
-def _cover(iterator: Any, since: int, now: int) -> None:
+def count_bytes_for_device(size: int, pinned: bool) -> None:
+    native.count(abi_gen.PINNED_BYTES if pinned else abi_gen.PAGEABLE_BYTES, size)
+
+
+def _cover(workers: int, since: int, now: int) -> None:
     """Counts a stretch of the loop: once for each worker, and for the wall clock as far as no other rank has."""
-    native.count(abi_gen.WORKER_TIME, getattr(iterator, "_num_workers", 0) * (now - since))
+    native.count(abi_gen.WORKER_TIME, workers * (now - since))
     covered = native.counter(abi_gen.LOOP_CLOCK)
     # Ranks that race here both move the clock. The next call takes the excess back, from both counters.
     native.count(abi_gen.LOOP_CLOCK, now - covered)
     native.count(abi_gen.LOOP_WALL, max(now - max(since, covered), since - now))
 
 
-def _pinning(iterator: Any) -> int:
+def _pinning(thread: int) -> int:
     """Processor time that the loader's pinning thread has used since the last batch."""
-    thread = getattr(getattr(iterator, "_pin_memory_thread", None), "native_id", None)
-    if not thread:
-        return 0
-    try:
-        used = time.clock_gettime_ns(~thread << 3 | 6)  # unlike pthread_getcpuclockid, safe once the thread has ended
-    except OSError:
-        return 0
-    before = _loop.pin_cpu if _loop.pin_thread == thread else used
-    _loop.pin_thread, _loop.pin_cpu = thread, used
-    return used - before
-
-
-def _host_bytes(batch: Any) -> int:
-    tensor, items, size = sys.modules["torch"].Tensor, [batch], 0
-    for item in items:
-        kind = type(item)
-        if kind is tensor:
-            if item.is_cpu and not item.is_nested:
-                size += item.numel() * item.element_size()
-        elif len(items) < _ITEM_LIMIT and kind in (list, tuple, dict):
-            items.extend(item.values() if kind is dict else item[:_ITEM_LIMIT])
-    return size
+    if thread:
+        with ignoring(OSError):
+            # Unlike pthread_getcpuclockid, this is safe once the thread has ended.
+            used = time.clock_gettime_ns(~thread << 3 | 6)
+            before = _loop.pin_cpu if _loop.pin_thread == thread else used
+            _loop.pin_thread, _loop.pin_cpu = thread, used
+            return used - before
+    return 0
 
 
 def _queued() -> int:
     """How long this thread has waited for a core so far, or 0 where the kernel does not say."""
-    try:
+    with ignoring(OSError):
         fd = _open("/proc/thread-self/schedstat", os.O_RDONLY)
         try:
             return int((_read(fd, 128) + b" 0 0").split()[1])
         finally:
             _close(fd)
-    except OSError as error:
-        if error.errno is None:  # such as a TimeoutError from the job's signal handler
-            raise
-        return 0
+    return 0
 
 
 def making() -> int | None:

@@ -41,7 +41,9 @@ workers = _declare(_quick, "workers", None, c_int64)
 worker = _declare(_quick, "worker", None, c_int)
 counter = _declare(_quick, "counter", c_int64, c_uint8)
 count = _declare(_quick, "count", None, c_uint8, c_int64)
-fork_scout = _declare(_quick, "scout", c_int, c_void_p, c_int64, c_void_p)
+fork_scout = _declare(_quick, "scout", c_int, c_void_p, c_void_p)
+number = _declare(_quick, "number", c_int64, c_char_p, c_char_p)
+room = _declare(_quick, "room", c_int64, c_void_p)
 consult = _declare(_quick, "consult", None, c_void_p, c_void_p)
 watch_descriptor = _declare(_quick, "watch_descriptor", c_int, c_int, c_bool)
 watch_mapping = _declare(_quick, "watch_mapping", c_int, c_size_t, c_size_t, c_int64, c_int, c_bool)
@@ -50,7 +52,7 @@ open_data = _declare(_blocking, "open", c_int, c_char_p)
 _attach = _declare(_quick, "attach", c_bool, c_char_p)
 _adopt = _declare(_quick, "adopt", None)
 _post = _declare(_quick, "post", None, c_int, c_int64, c_int64, c_char_p)
-_spell = _declare(_quick, "spell", c_size_t, c_char_p, c_char_p)
+_normalize = _declare(_quick, "spell", c_size_t, c_char_p, c_char_p)
 _send = _declare(_blocking, "send", c_bool, c_char_p, c_size_t)
 
 
@@ -88,10 +90,10 @@ def plans_wanted() -> bool:
     return not counter(abi_gen.MODE_WORD) & abi_gen.NO_PLANS
 
 
-def spell(path: bytes) -> bytes:
+def normalize(path: bytes) -> bytes:
     """A path as the board names it, or nothing if it cannot be a file's."""
     out = ctypes.create_string_buffer(abi_gen.NAME_LIMIT)
-    return ctypes.string_at(out, _spell(path, out))
+    return ctypes.string_at(out, _normalize(path, out))
 
 
 Entry = tuple[int, int, int, bytes]

@@ -1,11 +1,13 @@
-"""Wrappers for hooks, which leave the job's names and tracebacks as they would be without GoFetch."""
+"""Tools for hooks, which leave the job's names, objects, tracebacks and signals as they would be without GoFetch."""
 
 import ctypes
 import functools
+import signal
 import sys
+import weakref
 from collections.abc import Callable
-from types import FrameType
-from typing import Any, TypeVar
+from types import FrameType, TracebackType
+from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
 _ROOT = __name__.partition(".")[0]
@@ -38,6 +40,57 @@ def _is_ours(frame: FrameType) -> bool:
 
 def hooked(function: object) -> bool:
     return hasattr(function, "_gofetch")
+
+
+def from_signal_handler(error: BaseException) -> bool:
+    """Whether an error is the job's: its signal handlers run in whatever code is running, GoFetch's included."""
+    frames = error.__traceback__
+    if frames is None or frames.tb_next is None:
+        return False
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(getattr(handler, "__func__", handler), "__code__", None) for handler in handlers}
+    while frames is not None:
+        frame, frames = frames.tb_frame, frames.tb_next
+        if frames is not None and (frames.tb_frame.f_code in codes or _was_given(frames.tb_frame, frame)):
+            return True
+    return False
+
+
+def _was_given(callee: FrameType, caller: FrameType) -> bool:
+    """A handler is given the frame that it interrupts, which tells one that is wrapped or is no longer installed."""
+    values = callee.f_locals.values()
+    return any(part is caller for value in values for part in (value if type(value) is tuple else [value]))
+
+
+class ignoring:
+    """As `contextlib.suppress`, for code that runs in the job: what a signal handler raises goes through."""
+
+    def __init__(self, *kinds: type[BaseException]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: TracebackType | None) -> bool:
+        return isinstance(error, self._kinds) and not from_signal_handler(error)
+
+
+class Beside(Generic[_T]):
+    """State kept for the job's objects without touching them: no attribute, no `__hash__`, no strong reference."""
+
+    def __init__(self) -> None:
+        self._items: dict[int, tuple[weakref.ref[Any], _T]] = {}
+
+    def get(self, owner: object) -> _T | None:
+        item = self._items.get(id(owner))
+        return item[1] if item else None
+
+    def put(self, owner: object, value: _T) -> _T:
+        number, items = id(owner), self._items
+        # The callback is no Python code, in which the exception of a signal handler would be discarded.
+        with ignoring(TypeError):  # such as a list used as a sampler
+            items[number] = weakref.ref(owner, functools.partial(items.pop, number)), value
+        return value
 
 
 def _set_handled(error: BaseException) -> None:

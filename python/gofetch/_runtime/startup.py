@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from .._integrations import PATCHES
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -14,20 +16,10 @@ if TYPE_CHECKING:
 
 _ROOT = __name__.partition(".")[0]
 
-# The job's module, and the module and function of ours that patch it.
-_TARGETS = {
-    "torch.utils.data": ("_runtime.startup", "_patch_loaders"),
-    "PIL.Image": ("_integrations.pillow.decoders", "patch"),
-    "PIL._webp": ("_integrations.pillow.decoders", "patch_webp"),
-    "PIL._avif": ("_integrations.pillow.decoders", "patch_avif"),
-    "torchvision.io.image": ("_integrations.torchvision", "patch"),
-    "cv2": ("_integrations.opencv", "patch"),
-}
-
 
 def install() -> None:
     """Patches what is loaded now, and the rest as soon as it is."""
-    for name in _TARGETS:
+    for name in PATCHES:
         if sys.modules.get(name) is not None:
             _patch(name, sys.modules[name])
     if not any(type(finder).__name__ == _GoFetchFinder.__name__ for finder in sys.meta_path):
@@ -35,28 +27,30 @@ def install() -> None:
 
 
 def _patch(name: str, module: ModuleType) -> None:
-    ours, function = _TARGETS[name]
+    ours, function = PATCHES[name]
     try:
         from . import native
 
         if native.attach():
-            getattr(__import__(f"{_ROOT}.{ours}", fromlist=[function]), function)(module)
-    except Exception:  # such as a Python without ctypes; the job must go on
-        pass
+            getattr(__import__(f"{_ROOT}._integrations.{ours}", fromlist=[function]), function)(module)
+    except Exception as error:  # the job must go on
+        _report(f"the hooks for {name} could not be attached: {error!r}", error)
 
 
-def _patch_loaders(module: ModuleType) -> None:
-    from .._integrations.torch import dataloader
-
-    dataloader.patch()
-    if terms := os.environ.get("GOFETCH_JOB_PREPARED"):
-        from .._sample_cache import prepared
-
-        prepared.patch(terms)
-    if os.environ.get("GOFETCH_JOB_DEVICE"):
-        from .._integrations.torch import device
-
-        device.patch(module.DataLoader)
+def _report(message: str, error: Exception) -> None:
+    try:
+        from . import native, patching
+    except Exception:  # such as in a Python without ctypes, which cannot reach the engine
+        try:
+            with open(os.environ["GOFETCH_LOG"], "a", errors="backslashreplace") as log:
+                print(f"level=WARN msg={message!r} job_pid={os.getpid()}", file=log)
+        except (KeyError, OSError):
+            pass
+        return
+    if patching.from_signal_handler(error):
+        raise error
+    if native.attach():
+        native.log(message)
 
 
 class _GoFetchFinder:
@@ -64,7 +58,7 @@ class _GoFetchFinder:
         self._asking: set[str] = set()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _TARGETS or name in self._asking:  # another tool's finder may ask all the others too
+        if name not in PATCHES or name in self._asking:  # another tool's finder may ask all the others too
             return None
         self._asking.add(name)
         try:

@@ -1,6 +1,5 @@
 """What all decoders' hooks share: the key, the look in the cache, and the count of what each way costs."""
 
-import contextlib
 import itertools
 import os
 import sys
@@ -13,6 +12,7 @@ from typing import Any
 from .._lookahead.process import Scout
 from .._runtime import abi_gen
 from .._runtime.native import _declare, _quick, count
+from .._runtime.patching import ignoring
 from . import store
 
 LEAST_PIXELS = 64 * 64
@@ -116,7 +116,7 @@ def through_cache(
 ) -> Any:
     entry = attempt.find(encoded, recipe) if attempt.looks else None
     if entry is not None:
-        with contextlib.suppress(ValueError, TypeError):
+        with ignoring(ValueError, TypeError):
             image = unpack(entry.description, entry.payload)
             attempt.hit(entry)
             return image

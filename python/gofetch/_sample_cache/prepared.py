@@ -2,8 +2,6 @@
 
 import operator
 import pickle
-import sys
-import weakref
 from collections.abc import Callable
 from hashlib import blake2b
 from time import thread_time_ns
@@ -13,7 +11,7 @@ from .._integrations.torch import rng
 from .._lookahead.process import Scout
 from .._runtime import abi_gen, native
 from .._runtime.native import count
-from .._runtime.patching import unseen
+from .._runtime.patching import from_signal_handler
 from . import serialize, store
 
 # A sample that drew no random numbers may still depend on something unseen, so some hits are made again and compared:
@@ -22,35 +20,23 @@ _FIRST_CHECKS, _CHECK_ONE_IN = 8, 64
 
 _run = b""
 _uses = 1  # of a random sample, the first included
-_keepers: "weakref.WeakKeyDictionary[Any, _Keeper]" = weakref.WeakKeyDictionary()  # by fetcher, which lasts an epoch
 
 
-def patch(terms: str) -> None:
+def enable(terms: str) -> None:
+    """The terms are the number of reuses and the run's name."""
     global _run, _uses
-    fetcher: Any = sys.modules["torch.utils.data._utils.fetch"]._MapDatasetFetcher
-    original = fetcher.fetch
-    if hasattr(fetcher, "_gofetch_prepared"):
-        return
     reuses, name = terms.split(":")
     _run, _uses = name.encode(), int(reuses) + 1
     store.set_counter(abi_gen.USES, _uses)
 
-    def fetch(self: Any, index: Any) -> Any:
-        dataset = self.dataset
-        if self not in _keepers:
-            _keepers[self] = _Keeper(dataset)
-        self.dataset = _keepers[self]
-        try:
-            return original(self, index)
-        finally:
-            self.dataset = dataset
 
-    fetcher.fetch, fetcher._gofetch_prepared = unseen(fetch, original), True
+def enabled() -> bool:
+    return bool(_run)
 
 
-def held(dataset: Any) -> Callable[[Any], bool]:
+def cached(dataset: Any) -> Callable[[Any], bool]:
     """For a scout: tells the indices whose files the job will not read."""
-    keeper = _Keeper(dataset) if _run else None
+    keeper = Keeper(dataset) if _run else None
 
     def has(index: Any) -> bool:
         key = keeper.key(index) if keeper else None
@@ -59,7 +45,7 @@ def held(dataset: Any) -> Callable[[Any], bool]:
     return has
 
 
-class _Keeper:
+class Keeper:
     """Takes a dataset's place in its fetcher."""
 
     def __init__(self, dataset: Any) -> None:
@@ -69,8 +55,13 @@ class _Keeper:
             contents, self._generators = serialize.fingerprint(dataset)
             self._name = _run + contents
         except Exception as error:
-            self._give_up(f"it could not be compared from epoch to epoch ({error})")
+            self._fail("it could not be compared from epoch to epoch", error)
         self._varies = self._marked()
+
+    def _fail(self, reason: str, error: Exception) -> None:
+        if from_signal_handler(error):
+            raise error
+        self._give_up(f"{reason} ({error})")
 
     def _give_up(self, reason: str) -> None:
         self._name = b""
@@ -83,7 +74,9 @@ class _Keeper:
         if type(index) is not str:
             try:
                 index = operator.index(index) if not getattr(index, "ndim", 0) else None
-            except TypeError:
+            except TypeError as error:
+                if from_signal_handler(error):
+                    raise
                 return None
         text = f"{self._varies} {index!r}".encode(errors="backslashreplace")
         return None if index is None else blake2b(self._name + text, digest_size=16).digest()
@@ -130,7 +123,7 @@ class _Keeper:
             try:
                 samples = [pickle.loads(item[1]) for item in stored if item]
             except Exception as error:
-                self._give_up(f"a stored sample cannot be restored ({error})")
+                self._fail("a stored sample cannot be restored", error)
                 return make(indices)
             for item in filter(None, stored):
                 _count(abi_gen.PREPARED_HITS, item[0], len(item[1]))
@@ -156,7 +149,7 @@ class _Keeper:
             try:
                 frozen = serialize.freeze(sample)
             except Exception as error:
-                self._give_up(f"a sample cannot be stored ({error})")
+                self._fail("a sample cannot be stored", error)
                 break
             if old and not old[0] and old[1] != frozen and not drew:
                 self._mark()

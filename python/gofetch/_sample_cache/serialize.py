@@ -1,39 +1,22 @@
 """Turns samples into bytes, and datasets into fingerprints. Equal values give equal bytes, whatever their addresses."""
 
-import contextlib
 import io
 import pickle
-import sys
 import types
 from collections.abc import Callable
 from hashlib import blake2b
 from typing import Any
 
-from .._integrations.torch import rng, tensors
+from .._integrations import values
+from .._integrations.torch import rng
+from .._runtime.patching import from_signal_handler, ignoring
 
 _MOST_GENERATORS = 32  # each is read twice for every sample that is made
 
 
 class _SamplePickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, sys.modules["torch"].Tensor):
-            if tensors.plain(value):
-                return tensors.unpack, tensors.pack(value)
-            if value.device.type != "cpu":
-                raise pickle.PicklingError("it holds a tensor that is not on the CPU")
-            if type(value).__module__.startswith("torchvision.") and not value.requires_grad:
-                return _subclass, (value.as_subclass(sys.modules["torch"].Tensor), type(value), vars(value))
-        if (numpy := sys.modules.get("numpy")) and type(value) is numpy.ndarray:
-            axes = sorted(range(value.ndim), key=lambda axis: -abs(value.strides[axis]))
-            if not value.flags.c_contiguous and axes != sorted(axes):  # pickle would put them in C order
-                return numpy.transpose, (value.transpose(axes), [axes.index(axis) for axis in range(value.ndim)])
-        return NotImplemented
-
-
-def _subclass(tensor: Any, kind: type, attributes: dict[str, Any]) -> Any:
-    tensor = tensor.as_subclass(kind)
-    vars(tensor).update(attributes)
-    return tensor
+        return values.reduce(value)
 
 
 def freeze(sample: Any) -> bytes:
@@ -69,12 +52,8 @@ class _Hasher(pickle.Pickler):
             return [value.__name__, value.__self__]
         if isinstance(value, type | types.BuiltinFunctionType | types.ModuleType):
             return [getattr(value, "__module__", None), getattr(value, "__qualname__", value.__name__)]
-        if isinstance(value, sys.modules["torch"].Tensor):
-            data = value.detach().as_subclass(sys.modules["torch"].Tensor)
-            return tensors.pack(data) if tensors.plain(data) else [id(value), value._version]
-        if kind.__module__.startswith("numpy"):
-            mapped = kind.__name__ == "memmap" and value.filename
-            return [str(mapped), value.ctypes.data, value.shape, value.strides] if mapped else NotImplemented
+        if (description := values.describe(value)) is not NotImplemented or values.pickles_plainly(value):
+            return description
         if kind.__module__.startswith("pathlib"):
             return [str(value)]
         if id(value) in self._seen:  # as a transform that points back at its dataset
@@ -83,7 +62,7 @@ class _Hasher(pickle.Pickler):
         if kind is types.FunctionType:
             cells = []
             for cell in value.__closure__ or ():
-                with contextlib.suppress(ValueError):  # an empty one
+                with ignoring(ValueError):  # an empty one
                     cells.append(cell.cell_contents)
             return [value.__qualname__, value.__code__, value.__defaults__, value.__kwdefaults__, cells]
         if kind is types.CodeType:
@@ -92,7 +71,9 @@ class _Hasher(pickle.Pickler):
             return [value.__func__, value.__self__]
         try:
             parts = value.__reduce_ex__(4)
-        except Exception:  # an open file or database, or a lock
+        except Exception as error:  # an open file or database, or a lock
+            if from_signal_handler(error):
+                raise
             return [
                 kind,
                 repr(value) if kind.__repr__ is not object.__repr__ else None,  # type: ignore[comparison-overlap]

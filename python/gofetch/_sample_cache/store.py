@@ -9,6 +9,7 @@ from ctypes import c_bool, c_char_p, c_int, c_int64, c_uint8, c_void_p
 from typing import Any, NamedTuple
 
 from .._runtime.native import _blocking, _declare, _quick
+from .._runtime.patching import ignoring
 
 MEASURES, LOOKS, STORES = 1, 2, 4
 DECODED, PREPARED = b"GfD1", b"GfP1"
@@ -56,10 +57,9 @@ def read(kind: bytes, key: bytes, most_uses: int = 0, room: memoryview | None = 
         return None
     found, length, _, _, cost = _HEADER.unpack_from(room, len(room) - size)
     body = room[len(room) - size + _HEADER.size :]
-    try:
+    with ignoring(ValueError, RecursionError):
         return Entry(cost, _parse(str(body[:length], "ascii"))[0], body[length:]) if found == kind else None
-    except (ValueError, RecursionError):
-        return None
+    return None
 
 
 def write(

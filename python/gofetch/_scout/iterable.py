@@ -10,7 +10,7 @@ import copy
 import gzip
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .._lookahead.process import Outcome, Scout
@@ -43,7 +43,7 @@ def _empty_form(path: bytes) -> int | None:
 
 
 class _Names:
-    """Sends the coming files to the engine, and marks them for the job."""
+    """Sends the coming files to the engine, and leaves their hashes for the job."""
 
     def __init__(self, plan: native.Plan, scout: Scout) -> None:
         self._plan, self._scout = plan, scout
@@ -59,7 +59,7 @@ class _Names:
                 self._recent.append(path)
                 self._unsent.append(path)
                 self.count += 1
-                self.stopped = not self._scout.mark(native.key(path))
+                self.stopped = not self._scout.predict(native.key(path))
         if len(self._unsent) >= 1024 or time.monotonic() - self._sent_at > 0.005:
             self.flush()
 
@@ -163,8 +163,11 @@ class _StreamFinder(Watcher):
         return suffix_of(path) not in self._stand_ins
 
 
-def plan_stream(iterator: Iterator[Any], plan: native.Plan, under_way: bool, scout: Scout) -> Outcome:
+def plan_stream(
+    iterator: Iterator[Any], enter: Callable[[], None], plan: native.Plan, under_way: bool, scout: Scout
+) -> Outcome:
     """Plans from where the iterator stands, which is inside some file if it is under way."""
+    enter()
     names, containers, iterators = _Names(plan, scout), Containers(plan.owner), iterator_walk.inner_iterators(iterator)
     finder = _StreamFinder(names, iterators, trusting=not under_way)
     containers.watch()

@@ -53,12 +53,12 @@ def rest_of_list(path: bytes, iterators: list[Any]) -> list[bytes]:
         items, at = state[1][0], state[2]
         if len(items) - at <= len(best) or not isinstance(items[at - 1], str | os.PathLike):
             continue
-        head, found, tail = path.rpartition(_spelled(items[at - 1]) or b"\0")
+        head, found, tail = path.rpartition(_encoded(items[at - 1]) or b"\0")
         coming = items[at : at + (1 << 16)]
         if found and all(isinstance(item, str | os.PathLike) for item in coming):
-            best = [head + _spelled(item) + tail for item in coming]
+            best = [head + _encoded(item) + tail for item in coming]
     return best
 
 
-def _spelled(item: str | os.PathLike[str]) -> bytes:
+def _encoded(item: str | os.PathLike[str]) -> bytes:
     return os.fsencode(item).removeprefix(b"./")

@@ -1,20 +1,18 @@
 """In a scout: turns a sampler's coming indices into a plan."""
 
 import contextlib
-import dataclasses
 import itertools
 import math
 import operator
 import pickle
-import random
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from .._lookahead.batch_hash import batch_hash
 from .._lookahead.process import Outcome, Scout
+from .._lookahead.protocol import LoaderAdapter
 from .._runtime import native
-from .._sample_cache import prepared
 from .file_finder import FileFinder
 from .open_files import Containers, Part
 
@@ -29,68 +27,23 @@ Sample = tuple[int, Any]
 """A batch's number and one index in it."""
 
 
-@dataclasses.dataclass
-class Loader:
-    """The parts of a live DataLoader iterator that a scout needs."""
+class Care(NamedTuple):
+    """What earlier scouts have shown of a dataset."""
 
-    dataset: Any
-    sampler: Any
-    order: Iterator[Any]
-    batched: bool
-    collate: Callable[[Any], Any]
-    seeding: Any
-    """The generator from which the next epoch's iterator will draw its workers' seed, if it is the loader's own."""
-    become_worker: Callable[[], None]
-    cautious: bool = False
-    fragile: bool = False
+    cautious: bool
+    """Whether no more of a sample is to run than comes before its first open."""
+    fragile: bool
     """Whether the dataset sets itself up in its first sample, which must then not be aborted."""
 
-    def get(self, index: Any) -> Any:
-        many = self.batched and getattr(self.dataset, "__getitems__", None)
-        samples = many([index]) if many else [self.dataset[index]] if self.batched else self.dataset[index]
-        stock = getattr(self.collate, "__module__", None) == "torch.utils.data._utils.collate"
-        return samples if stock else self.collate(samples)  # some open the files that the dataset only names
 
-    def samples(self, number: int, batch: Any) -> list[Sample]:
-        return [(number, index) for index in batch] if self.batched else [(number, batch)]
-
-
-def fingerprint(batch: Any, depth: int = 4) -> int:
-    """A number that is equal for equal indices, in the job and in its scout. It calls no method of the job's."""
-    kind = type(batch)
-    if kind in (int, str, bytes, range) or (kind is float and batch == batch):
-        return hash(batch)
-    if kind in (list, tuple) and all(type(index) is int for index in batch):
-        return hash(tuple(batch))
-    if kind.__module__ in ("numpy", "torch") and hasattr(batch, "tolist"):
-        return fingerprint(batch.tolist(), depth)
-    return hash(tuple(fingerprint(part, depth - 1) for part in _parts(batch))) if depth else 0
-
-
-def _parts(index: Any) -> list[Any]:
-    kind = type(index)
-    for base in list, tuple:
-        if issubclass(kind, base):
-            return list(base.__iter__(index))
-    if issubclass(kind, dict):
-        return list(dict.values(index))
-    if kind is slice:
-        return [index.start, index.stop, index.step]
-    if "__dataclass_fields__" in vars(kind) and "__slots__" not in vars(kind):
-        return list(object.__getattribute__(index, "__dict__").values())
-    return []
-
-
-def _random_sources() -> list[tuple[Callable[[], Any], Callable[[Any], None]]]:
-    torch, numpy = sys.modules["torch"], sys.modules.get("numpy.random")
-    sources = [(random.getstate, random.setstate), (torch.get_rng_state, torch.set_rng_state)]
-    return [*sources, (numpy.get_state, numpy.set_state)] if numpy else sources
+def _samples(loader: LoaderAdapter, number: int, batch: Any) -> list[Sample]:
+    return [(number, index) for index in loader.indices(batch)]
 
 
 @contextlib.contextmanager
-def _random_kept() -> Iterator[None]:
+def _random_kept(loader: LoaderAdapter) -> Iterator[None]:
     """Keeps the dataset's draws out of the streams that the sampler may share."""
-    saved = [(restore, save()) for save, restore in _random_sources()]
+    saved = [(restore, save()) for save, restore in loader.random_sources()]
     try:
         yield
     finally:
@@ -98,19 +51,19 @@ def _random_kept() -> Iterator[None]:
             restore(state)
 
 
-def _random_state() -> bytes:
-    states = [save() for save, _ in _random_sources()]
+def _random_state(loader: LoaderAdapter) -> bytes:
+    states = [save() for save, _ in loader.random_sources()]
     return pickle.dumps([state.tolist() if hasattr(state, "tolist") else state for state in states])
 
 
 class _Planner:
     """Finds the reads of samples, and sends them slice by slice, a small one first."""
 
-    def __init__(self, loader: Loader, plan: native.Plan, scout: Scout, batch_size: int) -> None:
-        self._loader, self._plan, self._scout = loader, plan, scout
-        self._finder = FileFinder(loader.get, first_only=loader.cautious)
+    def __init__(self, loader: LoaderAdapter, care: Care, plan: native.Plan, scout: Scout, batch_size: int) -> None:
+        self._loader, self._care, self._plan, self._scout = loader, care, plan, scout
+        self._finder = FileFinder(loader.load, first_only=care.cautious)
         self._containers = Containers(plan.owner)
-        self._prepared = prepared.held(loader.dataset)
+        self._is_cached = loader.cached()
         self._known: dict[int, list[bytes]] = {}
         self._started = self._ranges = self._looked_around = False
         self._silent = self._watches = 0
@@ -122,9 +75,9 @@ class _Planner:
 
     def send(self, samples: Iterable[Sample], position: Callable[[Sample], int]) -> None:
         """Plans the samples, or as many as there is time for, in which case it sets the outcome."""
-        samples = (sample for sample in samples if not self._prepared(sample[1]))
+        samples = (sample for sample in samples if not self._is_cached(sample[1]))
         while self.outcome is None and (part := list(itertools.islice(samples, self._size))):
-            with _random_kept():
+            with _random_kept(self._loader):
                 done = self._send_slice(part)
             self._size = self._first_size if self._finder.reads_files else min(2 * self._size, _LAST_SLICE)
             if done:
@@ -147,7 +100,7 @@ class _Planner:
                 self.outcome = Outcome.MORE
             if self.outcome is not None:
                 break
-            if guessed or number >= self._scout.shared.passed:  # or the first reads would look like strays
+            if guessed or number >= self._scout.shared.passed:  # or the first reads would look unplanned
                 entries += (e for e in self._reads(number, index) if e not in guessed)
             done += 1
             if entries and self._scout.shared.active_at - self._sent_at > 0.02:
@@ -165,7 +118,7 @@ class _Planner:
         self._started = True
         with contextlib.suppress(Exception):
             self._loader.become_worker()
-        if self._loader.fragile and not self._loader.cautious:
+        if self._care.fragile and not self._care.cautious:
             self._flush([(first[0], 0, 0, path) for path in self._finder.all_files(first[1])])
         self._containers.watch()
 
@@ -232,7 +185,7 @@ class _Planner:
         others = [index]
         with contextlib.suppress(TypeError):
             operator.index(index)
-            size = len(self._loader.dataset)
+            size = self._loader.size()
             others += [size * i // _PLACES for i in range(_PLACES)] + [size - 1]
         for other in others:
             opens = self._finder.first_file(other)
@@ -240,7 +193,7 @@ class _Planner:
             self._ranges = self._containers.blank_oversized()
             if opens or self._ranges:
                 return
-        if self._finder.only_aborted and not (self._loader.fragile or self._loader.cautious):
+        if self._finder.only_aborted and not (self._care.fragile or self._care.cautious):
             self.outcome = Outcome.SPOILED
             return
         self.outcome = Outcome.NOTHING
@@ -248,17 +201,19 @@ class _Planner:
             native.note(f"the dataset could not be run ahead of the job ({self._finder.obstacle})")
 
 
-def plan_epoch(loader: Loader, plan: native.Plan, first: Any, number: int, horizon: int, scout: Scout) -> Outcome:
+def plan_epoch(
+    loader: LoaderAdapter, care: Care, plan: native.Plan, first: Any, number: int, horizon: int, scout: Scout
+) -> Outcome:
     """Plans from the batch that the job has just drawn, which has the given number, to the horizon."""
-    planner = _Planner(loader, plan, scout, max(len(loader.samples(number, first)), 1))
-    planned, left, counter = scout.shared.planned, horizon, _epoch_counter(loader.sampler)
-    epoch = getattr(counter, "epoch", 0)  # some samplers raise it themselves at their end
+    loader.enter_scout()
+    planner = _Planner(loader, care, plan, scout, max(len(_samples(loader, number, first)), 1))
+    planned, left = scout.shared.planned, horizon
 
     def this_epoch() -> Iterator[Sample]:
         nonlocal number, left
-        for batch in itertools.chain([first], loader.order):
-            room = scout.mark(fingerprint(batch))
-            samples = loader.samples(number, batch)
+        for batch in itertools.chain([first], loader.batches()):
+            room = scout.predict(batch_hash(batch))
+            samples = _samples(loader, number, batch)
             number, left = number + 1, left - len(samples)
             if number > planned:
                 yield from samples
@@ -275,36 +230,24 @@ def plan_epoch(loader: Loader, plan: native.Plan, first: Any, number: int, horiz
     scout.shared.outcome = Outcome.END  # whatever becomes of the guess at the next epoch
     plan.send([], planner.end)
     with contextlib.suppress(Exception):
-        if counter is not None:
-            counter.set_epoch(epoch + 1)
         planner.send(_next_epoch(loader, number, left), position=lambda _: 0)
     return Outcome.END
 
 
-def _epoch_counter(sampler: Any) -> Any:
-    """The sampler, or the one inside it, that is told the epoch."""
-    for _ in range(8):
-        if hasattr(sampler, "set_epoch") and type(getattr(sampler, "epoch", None)) is int:
-            return sampler
-        sampler = getattr(sampler, "batch_sampler", getattr(sampler, "sampler", None))
-    return None
-
-
-def _next_epoch(loader: Loader, number: int, limit: int) -> list[Sample]:
+def _next_epoch(loader: LoaderAdapter, number: int, limit: int) -> list[Sample]:
     """The start of the next epoch, unless it depends on random streams that the job will move before then."""
-    if loader.seeding is not None:
-        torch = sys.modules["torch"]
-        torch.empty((), dtype=torch.int64).random_(generator=loader.seeding)
-    before, samples = _random_state(), list[Sample]()
-    for later, batch in enumerate(loader.sampler, number):
-        samples += loader.samples(later, batch)
-        if len(samples) >= limit or (later == number and _random_state() != before):
+    batches = loader.next_epoch()
+    before, samples = _random_state(loader), list[Sample]()
+    for later, batch in enumerate(batches, number):
+        samples += _samples(loader, later, batch)
+        if len(samples) >= limit or (later == number and _random_state(loader) != before):
             break
-    return samples if _random_state() == before else []
+    return samples if _random_state(loader) == before else []
 
 
-def plan_background(loader: Loader, plan: native.Plan, horizon: int, scout: Scout) -> Outcome:
-    """Names the dataset's files in index order, from where the last background plan stopped."""
-    planner, start, size = _Planner(loader, plan, scout, _FIRST_SLICE), scout.shared.planned, len(loader.dataset)
+def plan_background(loader: LoaderAdapter, care: Care, plan: native.Plan, horizon: int, scout: Scout) -> Outcome:
+    """Names the dataset's files in index order, from where the last such plan stopped."""
+    loader.enter_scout()
+    planner, start, size = _Planner(loader, care, plan, scout, _FIRST_SLICE), scout.shared.planned, loader.size()
     planner.send(((0, index) for index in range(start, min(start + horizon, size))), lambda sample: sample[1] + 1)
     return planner.outcome or (Outcome.END if scout.shared.planned >= size else Outcome.MORE)

@@ -5,7 +5,6 @@ image, so palettes, metadata, positions in the file and errors need no imitation
 the real decoder gave to the same calls, and hands over to a real one as soon as a call differs.
 """
 
-import contextlib
 import ctypes
 import functools
 import io
@@ -15,7 +14,7 @@ from collections.abc import Callable
 from time import thread_time_ns
 from typing import Any
 
-from ..._runtime.patching import hooked, unseen
+from ..._runtime.patching import from_signal_handler, hooked, ignoring, unseen
 from ..._sample_cache import decoded, store
 from ..._sample_cache.decoded import LARGEST_FILE, LEAST_PIXELS, Attempt, loaded
 from . import pixel_memory
@@ -82,7 +81,7 @@ def _contents(stream: Any) -> bytes | None:
     if kind is io.BytesIO:
         data = stream.getvalue()
         return data if len(data) <= LARGEST_FILE else None
-    with contextlib.suppress(OSError, ValueError, EOFError):
+    with ignoring(OSError, ValueError, EOFError):
         if kind is io.FileIO or (kind is io.BufferedReader and type(stream.raw) is io.FileIO):
             size = os.fstat(stream.fileno()).st_size
             data = os.pread(stream.fileno(), size + 1, 0) if 0 < size <= LARGEST_FILE else b""
@@ -90,10 +89,9 @@ def _contents(stream: Any) -> bytes | None:
         if _member_size(stream) <= LARGEST_FILE:
             at = stream.tell()
             try:
-                stream.seek(0)
-                return bytes(stream.read())
-            except Exception:  # such as a wrong checksum, which is for the job's own read to meet
-                return None
+                with ignoring(Exception):  # such as a wrong checksum, which is for the job's own read to meet
+                    stream.seek(0)
+                    return bytes(stream.read())
             finally:
                 stream.seek(at)
     return None
@@ -167,7 +165,9 @@ class _StandIn:
                     self._stream.seek(position)
                 self._entry = self._core = self._memory = None
                 self._attempt.hit(entry)
-        except (ValueError, TypeError, IndexError):
+        except (ValueError, TypeError, IndexError) as fault:
+            if from_signal_handler(fault):
+                raise
             return None
         self._fed.append(data)
         return consumed, error

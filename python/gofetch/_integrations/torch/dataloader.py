@@ -3,49 +3,28 @@
 The real sampler iterator is never advanced, wrapped or replaced, and `DataLoader` itself is left alone.
 """
 
-import contextlib
 import functools
-import signal
 import sys
 import time
-import weakref
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from ..._lookahead.epoch import Epoch, History, Stream
+from ..._lookahead.epoch import Epoch
+from ..._lookahead.history import History
 from ..._lookahead.process import Scout
+from ..._lookahead.stream import Stream
 from ..._metrics import costs, loop
 from ..._runtime import native
-from ..._runtime.patching import hooked, unseen
-from ..._scout.map_style import Loader
+from ..._runtime.patching import Beside, from_signal_handler, hooked, unseen
+from . import adapter, metrics
 
-_T = TypeVar("_T")
 _ITERABLE = 1
 
-
-class _Beside(Generic[_T]):
-    """State kept for the job's objects without touching them: no attribute, no `__hash__`, no strong reference."""
-
-    def __init__(self) -> None:
-        self._items: dict[int, tuple[weakref.ref[Any], _T]] = {}
-
-    def get(self, owner: object) -> _T | None:
-        item = self._items.get(id(owner))
-        return item[1] if item else None
-
-    def put(self, owner: object, value: _T) -> _T:
-        number, items = id(owner), self._items
-        # The callback is no Python code, in which the exception of a signal handler would be discarded.
-        with contextlib.suppress(TypeError):  # such as a list used as a sampler
-            items[number] = weakref.ref(owner, functools.partial(items.pop, number)), value
-        return value
-
-
-_histories: _Beside[History] = _Beside()  # by index sampler, which lives as long as its loader
-_epochs: _Beside[Epoch] = _Beside()  # by iterator
-_generators: _Beside[Any] = _Beside()  # by iterator
-_streams: _Beside[Stream] = _Beside()  # by fetcher
-_epochs_begun: _Beside[int] = _Beside()  # by loader
+_histories: Beside[History] = Beside()  # by index sampler, which lives as long as its loader
+_epochs: Beside[Epoch] = Beside()  # by iterator
+_generators: Beside[Any] = Beside()  # by iterator
+_streams: Beside[Stream] = Beside()  # by fetcher
+_epochs_begun: Beside[int] = Beside()  # by loader
 _timed: set[type] = set()
 _broken = False
 
@@ -82,6 +61,7 @@ def _give_up(error: Exception) -> None:
     global _broken
     _broken = True
     version = getattr(sys.modules.get("torch"), "__version__", "?")
+    native.log(f"the hooks for torch {version} were given up: {error!r}")
     native.note(f"the DataLoader of torch {version} is not as GoFetch knows it ({error}), so its order was not read")
 
 
@@ -96,19 +76,9 @@ def _safely(step: Callable[..., None], *arguments: Any) -> None:
         try:
             step(*arguments)
         except Exception as error:
-            # The job's signal handlers run in whatever code is running, and their errors are the job's.
-            if _from_signal_handler(error):
+            if from_signal_handler(error):
                 raise
             _give_up(error)
-
-
-def _from_signal_handler(error: Exception) -> bool:
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = {getattr(getattr(handler, "__func__", handler), "__code__", None) for handler in handlers}
-    frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_code not in codes:
-        frames = frames.tb_next
-    return frames is not None
 
 
 def _begin(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -119,8 +89,7 @@ def _begin(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> An
 def _reset(original: Callable[..., Any], iterator: Any, loader: Any, *arguments: Any, **keywords: Any) -> Any:
     _safely(_count_epoch, loader)
     result = original(iterator, loader, *arguments, **keywords)
-    _safely(loop.epoch_begins, loader)
-    _safely(costs.epoch_begins, loader)
+    _safely(metrics.epoch_begins, loader)
     _generators.put(iterator, getattr(loader, "generator", None))
     if epoch := _epochs.get(iterator):
         epoch.source = 0
@@ -159,30 +128,7 @@ def _drew(iterator: Any, index: Any) -> None:
         sampler = iterator._index_sampler
         history = _histories.get(sampler) or _histories.put(sampler, History(id(sampler)))
         epoch = _epochs.put(iterator, Epoch(history, iterator, id(iterator._sampler_iter)))
-    epoch.drew(index, lambda: _describe(iterator))
-
-
-def _describe(iterator: Any) -> Loader:
-    return Loader(
-        dataset=iterator._dataset,
-        sampler=iterator._index_sampler,
-        order=iterator._sampler_iter,
-        batched=iterator._auto_collation,
-        collate=iterator._collate_fn,
-        seeding=None if iterator._persistent_workers else _generators.get(iterator),
-        become_worker=functools.partial(_become_worker, iterator),
-    )
-
-
-def _become_worker(iterator: Any) -> None:
-    """Makes a scout look like worker 0, since datasets often open their files in `worker_init_fn`."""
-    if iterator._num_workers:
-        worker: Any = sys.modules["torch.utils.data._utils.worker"]
-        worker._worker_info = worker.WorkerInfo(
-            id=0, num_workers=iterator._num_workers, seed=iterator._base_seed, dataset=iterator._dataset
-        )
-        if iterator._worker_init_fn is not None:
-            iterator._worker_init_fn(0)
+    epoch.drew(index, lambda: adapter.DataLoaderAdapter(iterator, _generators.get(iterator)))
 
 
 def _time_batches(kind: type) -> None:
@@ -191,7 +137,7 @@ def _time_batches(kind: type) -> None:
     def next_data(original: Callable[..., Any], iterator: Any, *arguments: Any, **keywords: Any) -> Any:
         began = time.monotonic_ns()
         if type(iterator) is kind:
-            _safely(loop.loop_asks, iterator)
+            _safely(metrics.loop_asks, iterator)
         try:
             batch = original(iterator, *arguments, **keywords)
         except StopIteration:
@@ -202,7 +148,7 @@ def _time_batches(kind: type) -> None:
             epoch = _epochs.get(iterator)
             native.received(*(epoch.count_received() if epoch else (0, 0)), time.monotonic_ns() - began)
             costs.charge()
-            _safely(loop.loop_receives, iterator, batch)
+            _safely(metrics.loop_receives, iterator, batch)
         return batch
 
     _wrap(kind, "_next_data", next_data)
@@ -248,5 +194,7 @@ def _fetch_from_stream(original: Callable[..., Any], fetcher: Any, *arguments: A
 
 def _streaming(fetcher: Any) -> None:
     if not fetcher.ended and native.plans_wanted():
-        stream = _streams.get(fetcher) or _streams.put(fetcher, Stream(id(fetcher.dataset), fetcher))
+        stream = _streams.get(fetcher) or _streams.put(
+            fetcher, Stream(id(fetcher.dataset), fetcher, adapter.enter_scout)
+        )
         stream.fetching(fetcher.dataset_iter)

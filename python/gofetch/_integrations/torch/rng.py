@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..._lookahead.protocol import RandomSource
 from . import tensors
 
 
@@ -17,6 +18,12 @@ def state() -> tuple[Any, ...]:
     torch = sys.modules["torch"]
     states = [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
     return random.getstate(), words, arrays, [tensors.pack(part)[1] for part in states]
+
+
+def shared_sources() -> list[RandomSource]:
+    torch, numpy = sys.modules["torch"], sys.modules.get("numpy.random")
+    sources = [RandomSource(random.getstate, random.setstate), RandomSource(torch.get_rng_state, torch.set_rng_state)]
+    return [*sources, RandomSource(numpy.get_state, numpy.set_state)] if numpy else sources
 
 
 def watch(value: Any) -> Callable[[], Any] | None:

@@ -1,0 +1,16 @@
+"""Attaches all that the run's settings ask for to torch.utils.data."""
+
+import os
+from types import ModuleType
+
+from ..._sample_cache import prepared
+from . import dataloader, device, fetcher
+
+
+def patch(module: ModuleType) -> None:
+    dataloader.patch()
+    if terms := os.environ.get("GOFETCH_JOB_PREPARED"):
+        prepared.enable(terms)
+        fetcher.patch()
+    if os.environ.get("GOFETCH_JOB_DEVICE"):
+        device.patch(module.DataLoader)
