@@ -89,6 +89,7 @@ test-full: test-go
 	$(GO) test $(RACE) ./...
 	@$(INSTALL) full
 	$(VENV_PYTHON) -m pytest $(PYTEST_FLAGS)
+	TEST_THREAD_POOLS=1 $(VENV_PYTHON) -m pytest $(PYTEST_FLAGS) tests/lookahead tests/decoded
 	$(VENV_PYTHON) tools/matrix.py $(PYTEST_FLAGS)
 
 FUZZ_TIME ?= 10m

@@ -19,12 +19,16 @@ PREAMBLE = "from loop import *\nfrom torch.utils.data import *\n"
 
 
 def environment(**extra):
-    """The tests' own environment, less any setting of GoFetch's, with `loop` importable."""
+    """The tests' own environment, less any setting of GoFetch's, with `loop` importable.
+
+    Numerical libraries get one thread, unless TEST_THREAD_POOLS leaves them their defaults.
+    """
     kept = {
         name: value for name, value in os.environ.items() if not name.startswith("GOFETCH_") or name == "GOFETCH_LOG"
     }
-    quiet = {"PYTHONWARNINGS": "ignore:This DataLoader will create", "OMP_NUM_THREADS": "1"}
-    return {**kept, **quiet, "PYTHONPATH": str(REPOSITORY / "tests" / "jobs"), **extra}
+    quiet = {"PYTHONWARNINGS": "ignore:This DataLoader will create"}
+    threads = {} if {**kept, **extra}.get("TEST_THREAD_POOLS") else {"OMP_NUM_THREADS": "1"}
+    return {**kept, **quiet, **threads, "PYTHONPATH": str(REPOSITORY / "tests" / "jobs"), **extra}
 
 
 def backdate(root):

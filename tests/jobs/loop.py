@@ -17,7 +17,8 @@ ROOT = sys.argv[1] if len(sys.argv) > 1 else ""
 # Python 3.14's default needs a main guard, which only the scripts that choose a start method have.
 if multiprocessing.get_start_method(allow_none=True) is None:
     multiprocessing.set_start_method("fork")
-torch.set_num_threads(1)
+if not os.environ.get("TEST_THREAD_POOLS"):
+    torch.set_num_threads(1)
 for seed in (random.seed, np.random.seed, torch.manual_seed):
     seed(0)
 
