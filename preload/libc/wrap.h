@@ -22,7 +22,7 @@ void next_resolve(struct next *next);
 
 #define NEXT_ENTRY(name)                                                                         \
     ({                                                                                           \
-        static struct next entry __attribute__((section("next_symbols"), aligned(8))) = {#name, NULL, 0}; \
+        static struct next entry __attribute__((used, section("next_symbols"), aligned(8))) = {#name, NULL, 0}; \
         &entry;                                                                                  \
     })
 
@@ -34,7 +34,7 @@ void next_resolve(struct next *next);
     })
 
 // NULL until this library's constructors have run. It is for the functions that dlsym may itself call.
-#define NEXT_IF_RESOLVED(name) ((__typeof__(wrap_##name) *)NEXT_ENTRY(name)->address)
+#define NEXT_IF_RESOLVED(name) ((__typeof__(wrap_##name) *)LOAD(NEXT_ENTRY(name)->address))
 
 // Turns the result of SYS into that of a libc function.
 static inline long as_libc(long result) {

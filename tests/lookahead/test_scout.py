@@ -64,6 +64,11 @@ EFFECTS = {
         "def act(i): counts[i] += 1; np.memmap('counts', 'i8', 'r+')[0] += 1",
         "counts.sum()",
     ),
+    "mapping of an open file": (
+        "import mmap; Path('counts').write_bytes(bytes(192)); file = open('counts', 'r+b')\n"
+        "def act(i): mmap.mmap(file.fileno(), 0)[i] += 1",
+        "sum(file.read())",
+    ),
     "pipe": ("out, into = os.pipe()\ndef act(i): os.write(into, b'.')", "len(os.read(out, 9999))"),
     "socket": (
         "import socket; near, far = socket.socketpair()\ndef act(i): i % 8 or near.sendall(b'.')",
