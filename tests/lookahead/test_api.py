@@ -32,23 +32,18 @@ def without_torch(jobs, body):
     return jobs.work.script(WITHOUT_TORCH + textwrap.dedent(body), jobs.mount.path, torch=False)
 
 
-def test_enable_leaves_alive_the_threads_that_an_earlier_fork_handler_starts(jobs):
-    """As gRPC's handler does."""
+def test_enable_runs_no_earlier_fork_handler_in_the_job(jobs):
     body = """
-        import ctypes, queue, threading, gofetch
-        questions, answers = queue.Queue(), queue.Queue()
-
-        @ctypes.CFUNCTYPE(None)
-        def parent():
-            threading.Thread(target=lambda: [answers.put(q) for q in iter(questions.get, None)], daemon=True).start()
-
-        ctypes.CDLL(None)["__register_atfork"](None, parent, None, None)
+        import ctypes, gofetch
+        calls, inner = [], blobs()
+        handler = ctypes.CFUNCTYPE(None)(lambda: calls.append(1))
+        ctypes.CDLL(None)["__register_atfork"](handler, handler, None, None)
         gofetch.enable(cache_dir="cache")
-        list(DataLoader(blobs(), 64))
-        questions.put("alive")
-        print(answers.get())
+        next(batches := iter(DataLoader(Indexed(lambda i: inner[i]), 4)))
+        settle(anew=True)
+        print(calls, status()["planned"] > 96)
     """
-    assert jobs.work.plain([*jobs.command(body, [sys.executable]), jobs.mount.path], env=PACKAGE).stdout == "alive\n"
+    assert jobs.work.plain([*jobs.command(body, [sys.executable]), jobs.mount.path], env=PACKAGE).stdout == "[] True\n"
 
 
 @pytest.mark.matrix
