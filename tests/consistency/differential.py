@@ -229,6 +229,11 @@ class Run:
         paths = [self._other / name for name in names]
         return not any(path.exists() and path.stat().st_mtime < time.time() - step_job.DAY for path in paths)
 
+    def _before_removal(self, name):
+        """The link count of an open file that another node removes is not promised: NFS itself answers ESTALE."""
+        with contextlib.suppress(FileNotFoundError):
+            self._ask("ignore_links", (self._other / name).lstat().st_ino)
+
     def other_writes(self, name, how, tag, size, clock):
         path = self._other / name
         if not self._may_change(name):
@@ -236,6 +241,8 @@ class Run:
         before = path.stat() if path.exists() else None
         if before and how not in ("append", "replace"):
             self._ask("close_inode", before.st_ino)  # What an open file shows of this depends on the kernel's caches.
+        if how == "replace":
+            self._before_removal(name)
         with contextlib.suppress(OSError):
             step_job.write(path, how, tag, size)
             if clock in CLOCK_SKEW:
@@ -247,10 +254,12 @@ class Run:
 
     def other_deletes(self, name):
         if self._may_change(name):
+            self._before_removal(name)
             (self._other / name).unlink(missing_ok=True)
 
     def other_renames(self, name, to):
         if self._may_change(name, to):
+            self._before_removal(to)
             with contextlib.suppress(FileNotFoundError):
                 os.rename(self._other / name, self._other / to)
 

@@ -80,6 +80,7 @@ class Job:
     def __init__(self, folder, second):
         self.folder, self.second = folder, second
         self.descriptors, self.mappings, self.inodes = {}, {}, {}
+        self.removed = set()  # the handles whose files another node has removed
         # A byte arrives for each delivery, whereas Python may call a handler once for several.
         self.deliveries, wake = os.pipe()
         os.set_blocking(wake, False)
@@ -129,6 +130,7 @@ class Job:
 
     def open(self, handle, name, mapped):
         self.close(handle)
+        self.removed.discard(handle)
         self.descriptors[handle] = fd = os.open(self.path(name), os.O_RDONLY)
         status = os.fstat(fd)
         self.inodes[handle] = status.st_ino
@@ -140,7 +142,7 @@ class Job:
         if (fd := self.descriptors.get(handle)) is None:
             return "closed"
         if how == "fstat":
-            return attributes(os.fstat(fd))
+            return attributes(os.fstat(fd)) | ({"links": None} if handle in self.removed else {})
         if how == "mapping" and handle in self.mappings:
             return described(self.mappings[handle][: os.fstat(fd).st_size])  # past the end it would fault
         return described(os.pread(fd, MOST, size) if how == "pread" else os.read(fd, size))
@@ -162,6 +164,9 @@ class Job:
         for handle, held in self.inodes.items():
             if held == inode:
                 self.close(handle)
+
+    def ignore_links(self, inode):
+        self.removed |= {handle for handle, held in self.inodes.items() if held == inode}
 
     def write(self, name, how, tag, size):
         path = self.path(name)
