@@ -207,7 +207,8 @@ class Run:
     def await_copies(self):
         """Gives the engine time to copy what was announced. Some settings allow no copies, so none need come."""
         limited = any(flag.startswith(("--cache-size", "--exclude", "--predictor=m")) for flag in self._program.flags)
-        wanted = sum(0 < size < 100_000 for size in self._program.files.values())
+        # The engine may stop at a large file, until it knows how the job reads those.
+        wanted = sum(map(bool, itertools.takewhile(lambda size: size < 100_000, self._program.files.values())))
         if self._announced:
             within(0.05 if limited else 20, lambda: len(self._copies()) >= wanted)
 
