@@ -18,9 +18,9 @@ EXPORT uint32_t gofetch_background_state(void) { return LOAD(board->background_s
 
 EXPORT int64_t gofetch_memory_budget(void) { return LOAD(board->memory_budget); }
 
-EXPORT int64_t gofetch_last_opened(void) { return LOAD(last_opened); }
+EXPORT int64_t gofetch_last_opened(void) { return LOAD(open_counts.last_key); }
 
-EXPORT int64_t gofetch_opened_count(void) { return LOAD(opened_count); }
+EXPORT int64_t gofetch_opened_count(void) { return LOAD(open_counts.opened); }
 
 EXPORT int64_t gofetch_key(const char *name) { return key_of(name, strlen(name)).low; }
 

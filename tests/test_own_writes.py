@@ -296,6 +296,32 @@ def test_threads_that_are_reading_lose_no_byte_when_the_file_moves_to_its_source
     """)
 
 
+@pytest.mark.parametrize(
+    "start", ["if (!vfork()) _exit(child(0))", "clone(child, stack + sizeof stack, CLONE_VM | SIGCHLD, 0)"]
+)
+def test_a_child_that_shares_memory_does_not_close_its_parents_file(alike, work, start):
+    source = f"""
+        #define _GNU_SOURCE
+        #include <sched.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        static int fd;
+        static _Alignas(16) char stack[1 << 16];
+        static int child(void *unused) {{ return close(fd); }}
+        void close_in_child(int given) {{ fd = given; {start}; wait(0); }}
+    """
+    library = compiled(work.path, "child.so", source, "-shared", "-fPIC")
+    lines = alike(f"""
+        expect_copy(fd := os.open(path := cached("set/00000.bin"), os.O_RDONLY))
+        for _ in range(100):  # until the interposer has stopped expecting the children of earlier calls
+            open(path).close()
+        ctypes.CDLL("{library}").close_in_child(fd)
+        overwrite(path)
+        print(os.read(fd, 4))
+    """)
+    assert lines == ["b'new!'"]
+
+
 def test_children_get_their_own_arguments_environment_and_status(alike):
     alike("""
         def status_of(call):

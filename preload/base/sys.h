@@ -20,6 +20,7 @@
 #define STORE(x, v) __atomic_store_n(&(x), v, __ATOMIC_RELEASE)
 #define ADD(x, v) __atomic_fetch_add(&(x), v, __ATOMIC_SEQ_CST)
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define CACHE_LINE _Alignas(64)  // on a struct's first member, it keeps other variables off the struct's line
 #define SECOND 1000000000LL
 
 // Returns the result, or minus the error number.

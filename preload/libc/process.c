@@ -1,6 +1,7 @@
 // Wrappers for the calls that start, end and wait for programs. They leave arguments, environment and status alone.
 #include "wrap.h"
 
+#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -43,6 +44,46 @@ EXEC(NEXT_OR_SYS(execveat, at, path, arguments, variables, flags))
 EXEC_LIST(execl, wrap_execv(path, arguments))
 EXEC_LIST(execlp, wrap_execvp(path, arguments))
 EXEC_LIST(execle, wrap_execve(path, arguments, va_arg(rest, words)))
+
+// Returns libc's vfork. The child would overwrite a wrapper's frame, so the wrapper jumps there and leaves none.
+__attribute__((used)) void *vfork_prepare(void) {
+    struct next *next = NEXT_ENTRY(vfork);
+    if (!LOAD(next->resolved)) next_resolve(next);
+    files_before_vfork();
+    return next->address;
+}
+
+__asm__(
+    ".text\n"
+    ".globl vfork\n"
+    ".type vfork, %function\n"
+    ".balign 4\n"
+    "vfork:\n"
+#ifdef __x86_64__
+    ".byte 0xf3, 0x0f, 0x1e, 0xfa\n"  // endbr64, which old assemblers lack
+    "push %rax\n"
+    "call vfork_prepare\n"
+    "pop %rcx\n"
+    "jmp *%rax\n"
+#else
+    "hint 34\n"  // bti c, likewise
+    "stp x29, x30, [sp, -16]!\n"
+    "bl vfork_prepare\n"
+    "ldp x29, x30, [sp], 16\n"
+    "mov x16, x0\n"
+    "br x16\n"
+#endif
+    ".size vfork, . - vfork\n");
+
+// Its child may share this memory, and not the descriptors, for any length of time.
+WRAP(int, clone, int (*start)(void *), void *stack, int flags, void *argument, ...) {
+    va_list rest;
+    va_start(rest, argument);
+    void *parent_id = va_arg(rest, void *), *tls = va_arg(rest, void *), *child_id = va_arg(rest, void *);
+    va_end(rest);
+    if (flags & CLONE_VM && !(flags & CLONE_FILES)) files_set_vforks_seen(false);
+    return NEXT(clone)(start, stack, flags, argument, parent_id, tls, child_id);
+}
 
 // The open itself is made inside libc, in the child.
 WRAP(int, posix_spawn_file_actions_addopen, void *actions, int fd, const char *path, int flags, mode_t mode) {

@@ -84,6 +84,7 @@ __attribute__((constructor)) static void follow_process(void) {
     const char *preloaded = getenv("LD_PRELOAD");
     bool from_start = preloaded && strstr(preloaded, "libgofetch");
     children_set_followed(from_start && !go);
+    files_set_vforks_seen(from_start);
     inherit_all(!from_start);
     errno = saved;
 }

@@ -16,7 +16,7 @@ struct open_file *copy_remember(int fd, const struct stat *copy, const char *pat
     file->copy_inode = copy->st_ino, file->copy_written = copy->st_mtim, file->source = *slot;
     file->checked = slot->checked, file->grace_end = now() + GRACE, file->unfollowed = LOAD(board->unfollowed);
     STORE(file->on_copy, true);
-    ADD(files_on_copy, 1);
+    ADD(open_counts.on_copy, 1);
     return file;
 }
 
@@ -69,7 +69,7 @@ struct open_file *copy_behind(int fd, const struct stat *status) {
 
 static struct open_file *copy_at(int fd) {
     struct stat status;
-    return LOAD(files_on_copy) && !scouting && SYS(fstat, fd, &status) == 0 ? copy_behind(fd, &status) : NULL;
+    return LOAD(open_counts.on_copy) && !scouting && SYS(fstat, fd, &status) == 0 ? copy_behind(fd, &status) : NULL;
 }
 
 // The serial number in the name of the copy that a descriptor leads to, or 0.
@@ -127,7 +127,7 @@ static void move_to_source(struct open_file *file, uint64_t serial, int source) 
             SYS(dup3, source, fd, SYS(fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
         }
         if (file->mapped) mappings_move(file, source);
-        if (__atomic_exchange_n(&file->on_copy, false, __ATOMIC_ACQ_REL)) ADD(files_on_copy, -1);
+        if (__atomic_exchange_n(&file->on_copy, false, __ATOMIC_ACQ_REL)) ADD(open_counts.on_copy, -1);
     }
     gate_open(&signals);
 }
@@ -147,7 +147,7 @@ bool copy_leave(struct open_file *file, int folder, const char *path) {
 // Moves all of this process's opens of a file. A NULL path stands for the one by which each was made.
 void copies_leave_file(uint64_t device, uint64_t inode, int folder, const char *path) {
     struct open_file *file;
-    for (int cursor = 0; LOAD(files_on_copy) && (file = file_next(&cursor));)
+    for (int cursor = 0; LOAD(open_counts.on_copy) && (file = file_next(&cursor));)
         if (LOAD(file->on_copy) && file->source.inode == inode && file->source.device == device)
             copy_leave(file, folder, path ? path : file->path);
 }

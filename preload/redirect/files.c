@@ -11,26 +11,44 @@
 #define GATE_LIMIT SECOND
 
 int files_end;
-uint32_t files_on_copy;
+struct open_counts open_counts;
 
 static struct open_file *table[DESCRIPTOR_LIMIT];
 // The memory of an open_file is never given back, so a thread that loses a race reads nothing worse than another's.
 static struct open_file *pool[POOL_SIZE];
 static int pool_end, next_spare;
 static pid_t own_pid;
-static int32_t inside_gate, gate_closed;
+static bool vforks_seen;
+static __thread int checks_after_vfork;
+
+// Each read of a copy writes to it.
+static struct {
+    CACHE_LINE int32_t inside;
+    int32_t closed;
+} gate;
 
 static void after_fork(void) {
     own_pid = SYS(getpid, 0);
-    inside_gate = gate_closed = 0;
+    gate.inside = gate.closed = 0;
 }
 
 __attribute__((constructor(101))) static void note_pid(void) { after_fork(); }
 
 __attribute__((constructor)) static void follow_forks(void) { pthread_atfork(NULL, NULL, after_fork); }
 
+// Says whether every child that shares this memory is announced by files_before_vfork.
+void files_set_vforks_seen(bool seen) { STORE(vforks_seen, seen); }
+
+// One check would do, but a signal handler could use it up before the child exists.
+void files_before_vfork(void) { checks_after_vfork = 64; }
+
 // False in the child of a vfork, which shares this memory but has descriptors of its own.
-bool files_are_own(void) { return SYS(getpid, 0) == own_pid; }
+bool files_are_own(void) {
+    if (LOAD(vforks_seen) && !checks_after_vfork) return true;
+    if (SYS(getpid, 0) != own_pid) return false;
+    if (checks_after_vfork) checks_after_vfork--;
+    return true;
+}
 
 static void raise_to(int *end, int value) {
     for (int seen = LOAD(*end); seen < value;)
@@ -84,7 +102,7 @@ void file_release(struct open_file *file) {
     while (users > 1)
         if (__atomic_compare_exchange_n(&file->users, &users, users - 1, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) return;
     usage_report(file);
-    if (__atomic_exchange_n(&file->on_copy, false, __ATOMIC_ACQ_REL)) ADD(files_on_copy, -1);
+    if (__atomic_exchange_n(&file->on_copy, false, __ATOMIC_ACQ_REL)) ADD(open_counts.on_copy, -1);
     STORE(file->users, 0);
 }
 
@@ -139,27 +157,27 @@ static bool pause_until(int64_t *limit, int64_t patience) {
 
 void gate_enter(void) {
     for (int64_t limit = 0;;) {
-        ADD(inside_gate, 1);
-        if (!__atomic_load_n(&gate_closed, __ATOMIC_SEQ_CST)) return;
-        ADD(inside_gate, -1);
-        while (LOAD(gate_closed))
-            if (!pause_until(&limit, 10 * GATE_LIMIT)) return (void)ADD(inside_gate, 1);
+        ADD(gate.inside, 1);
+        if (!__atomic_load_n(&gate.closed, __ATOMIC_SEQ_CST)) return;
+        ADD(gate.inside, -1);
+        while (LOAD(gate.closed))
+            if (!pause_until(&limit, 10 * GATE_LIMIT)) return (void)ADD(gate.inside, 1);
     }
 }
 
-void gate_leave(void) { ADD(inside_gate, -1); }
+void gate_leave(void) { ADD(gate.inside, -1); }
 
 void gate_close(sigset_t *saved) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, saved);
     int64_t limit = 0;
-    while (__atomic_exchange_n(&gate_closed, 1, __ATOMIC_SEQ_CST) && pause_until(&limit, 10 * GATE_LIMIT)) continue;
+    while (__atomic_exchange_n(&gate.closed, 1, __ATOMIC_SEQ_CST) && pause_until(&limit, 10 * GATE_LIMIT)) continue;
     limit = 0;
-    while (__atomic_load_n(&inside_gate, __ATOMIC_SEQ_CST) > 0 && pause_until(&limit, GATE_LIMIT)) continue;
+    while (__atomic_load_n(&gate.inside, __ATOMIC_SEQ_CST) > 0 && pause_until(&limit, GATE_LIMIT)) continue;
 }
 
 void gate_open(const sigset_t *saved) {
-    STORE(gate_closed, 0);
+    STORE(gate.closed, 0);
     pthread_sigmask(SIG_SETMASK, saved, NULL);
 }

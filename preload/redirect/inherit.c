@@ -40,7 +40,7 @@ static uint64_t checksum(const struct inherited_copy *record) {
 // Leaves a record for the next program, if the descriptor leads to a copy. It is safe in the child of a vfork.
 void inherit_offer(int fd) {
     struct stat status;
-    if (!LOAD(files_on_copy) || scouting || !stat_quietly(fd, &status) || status.st_mode != COPY_MODE) return;
+    if (!LOAD(open_counts.on_copy) || scouting || !stat_quietly(fd, &status) || status.st_mode != COPY_MODE) return;
     const struct open_file *file = copy_with_status(&status);
     if (!file) return;
     struct inherited_copy record = {.source = file->source, .unfollowed = file->unfollowed, .path_length = file->path_length};
@@ -55,7 +55,7 @@ static void offer_if_inheritable(int fd) {
 
 // Call before starting a program.
 void inherit_offer_all(void) {
-    if (LOAD(files_on_copy) && !scouting) each_descriptor(offer_if_inheritable);
+    if (LOAD(open_counts.on_copy) && !scouting) each_descriptor(offer_if_inheritable);
 }
 
 static void inherit_copy(int fd, const struct stat *status) {
@@ -78,5 +78,5 @@ static void inherit(int fd) {
 void inherit_all(bool mappings_too) {
     each_descriptor(inherit);
     if (mappings_too) changes_mark_mappings();
-    if (LOAD(files_on_copy)) changes_review();
+    if (LOAD(open_counts.on_copy)) changes_review();
 }

@@ -13,7 +13,6 @@
 #endif
 
 bool scouting;
-uint64_t last_opened, opened_count;
 __thread bool fetching_sample;
 
 static bool resting(void) { return LOAD(board->resting) && !in_mode(TRACING); }
@@ -144,8 +143,8 @@ static void tell(const struct opening *opening, int how, int fd) {
 
 static void report(const struct opening *opening, enum counter counter, int how, int fd) {
     ADD(board->counters[counter], 1);
-    STORE(last_opened, opening->name.key.low);
-    ADD(opened_count, 1);
+    STORE(open_counts.last_key, opening->name.key.low);
+    ADD(open_counts.opened, 1);
     if (opening->state == LOCAL && resting()) return;
     tell(opening, how | (opening->waited ? WAITED : 0), fd);
 }

@@ -49,19 +49,25 @@ struct open_file {
     char path[NAME_LIMIT + 1];
 };
 
+// What each open writes, apart from the words that each call reads.
+extern struct open_counts {
+    CACHE_LINE uint32_t on_copy;  // how many open_files there are on copies
+    uint64_t opened;              // how many data files this process has opened
+    uint64_t last_key;            // the low half of the latest one's key
+} open_counts;
+
 // redirect/redirect.c
 extern bool scouting;                  // this process is a scout, whose calls are not the job's
 extern __thread bool fetching_sample;  // this thread is inside a DataLoader's fetch
-extern uint64_t last_opened;           // the low half of the key of this process's latest data file
-extern uint64_t opened_count;          // how many it has opened
 int before_open(struct opening *opening, int folder, const char *path, int flags);
 void after_open(struct opening *opening, int fd);
 bool known_facts(int folder, const char *path, bool follow, struct slot *slot);
 int open_for_scout(const char *path);
 
 // redirect/files.c
-extern int files_end;          // no descriptor at or above this has an open_file
-extern uint32_t files_on_copy;  // how many open_files there are on copies
+extern int files_end;  // no descriptor at or above this has an open_file
+void files_set_vforks_seen(bool seen);
+void files_before_vfork(void);
 bool files_are_own(void);
 struct open_file *file_at(int fd);
 struct open_file *file_next(int *cursor);
@@ -110,7 +116,7 @@ bool recheck_before_stat(struct open_file *file);
 // Moves this process's descriptors and mappings off the copies of what the job has changed. It is
 // called wherever a process may have heard from another, and costs two loads if there is no news.
 static inline void changes_notice(void) {
-    if (LOAD(files_on_copy) && LOAD(board->changes) != LOAD(changes_seen)) changes_review();
+    if (LOAD(open_counts.on_copy) && LOAD(board->changes) != LOAD(changes_seen)) changes_review();
 }
 
 // redirect/inherit.c
