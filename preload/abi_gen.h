@@ -257,10 +257,11 @@ struct board {
     struct slot slots[65536];
     uint64_t marks[262144];
     struct cell ring[32768];
+    uint64_t marks_in_use[64];
     uint32_t source_users[32749];
     uint32_t source_releases[32749];  // rises with each answer to a Removing event
     int64_t source_closed_at;  // when the engine last closed a source file
     uint64_t processes[4096];  // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
     struct inherited_copy inherited_copies[251];  // by serial
 };
-_Static_assert(sizeof(struct board) == 13912680, "the layout is Go's");
+_Static_assert(sizeof(struct board) == 13913192, "the layout is Go's");

@@ -213,6 +213,8 @@ type Board struct {
 	slots [slots]slot
 	marks [markWords]atomic.Uint64
 	ring  [cells]cell
+	// One bit for each 64 words of marks, set before any of them is. It saves most opens their cache misses there.
+	marksInUse [markWords / 64 / 64]uint64
 	// By a hash of device and inode: the engine's uses of source files, plus oneRemover for each removal under way.
 	sourceUsers    [sourceWords]atomic.Uint32
 	sourceReleases [sourceWords]atomic.Uint32 // rises with each answer to a Removing event

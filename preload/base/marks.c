@@ -8,10 +8,15 @@ static uint64_t mark_bits(struct key key) {
 }
 
 static bool has_mark(struct key key) {
+    size_t group = key.low % MARK_WORDS / 64;
+    if (!(LOAD(board->marks_in_use[group / 64]) >> group % 64 & 1)) return false;
     return (LOAD(board->marks[key.low % MARK_WORDS]) & mark_bits(key)) == mark_bits(key);
 }
 
 void mark(struct key key) {
+    size_t group = key.low % MARK_WORDS / 64;
+    uint64_t *in_use = &board->marks_in_use[group / 64], bit = 1ULL << group % 64;
+    if (!(LOAD(*in_use) & bit)) __atomic_fetch_or(in_use, bit, __ATOMIC_SEQ_CST);
     uint64_t before = __atomic_fetch_or(&board->marks[key.low % MARK_WORDS], mark_bits(key), __ATOMIC_SEQ_CST);
     if (~before & mark_bits(key)) ADD(board->changes, 1);
 }
