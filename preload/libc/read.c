@@ -54,11 +54,7 @@ READ(fd, OWN_OFFSET, total(parts, count), NEXT(readv)(fd, parts, count))
     READ(fd, at, total(parts, count), NEXT(preadv)(fd, parts, count, at))                                      \
     WRAP(ssize_t, preadv2, int fd, const struct iovec *parts, int count, off_t at, int flags)                  \
     READ(fd, at, total(parts, count),                                                                          \
-         NEXT(preadv2) ? NEXT(preadv2)(fd, parts, count, at, flags) : as_libc(raw_preadv2(fd, parts, count, at, flags)))
-
-static long raw_preadv2(int fd, const struct iovec *parts, int count, off_t at, int flags) {
-    return SYS(preadv2, fd, parts, count, at, 0, flags);
-}
+         NEXT(preadv2) ? NEXT(preadv2)(fd, parts, count, at, flags) : syscall(SYS_preadv2, fd, parts, count, at, 0L, flags))
 
 POSITIONED(pread, __pread_chk, preadv, preadv2)
 POSITIONED(pread64, __pread64_chk, preadv64, preadv64v2)

@@ -44,4 +44,5 @@ static inline long as_libc(long result) {
 }
 
 // Calls the next definition, or makes the system call of the same name where libc is too old to have one.
-#define NEXT_OR_SYS(name, ...) (NEXT(name) ? NEXT(name)(__VA_ARGS__) : as_libc(SYS(name, __VA_ARGS__)))
+// That goes through libc's syscall and not SYS, so that a scout's filter sees it.
+#define NEXT_OR_SYS(name, ...) (NEXT(name) ? NEXT(name)(__VA_ARGS__) : syscall(SYS_##name, __VA_ARGS__))
