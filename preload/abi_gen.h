@@ -12,7 +12,7 @@
 #define BOARD_MAGIC 0x3330647261426647ULL  // "GfBard03", whose end is the protocol's version
 #define SLOTS 65536
 #define WAYS 8
-#define MARK_WORDS 262144
+#define MODIFIED_WORDS 262144
 #define CELLS 32768
 #define CELL_TEXT 56
 #define WAKE_WORDS 1024
@@ -234,7 +234,7 @@ struct board {
     uint32_t published;
     uint32_t no_copies;  // the cache was empty, so that an open of an unknown file need not ask
     uint32_t replans;  // rises when the engine wants the job to send its plans again
-    uint32_t changes;  // rises with each new mark, and with unfollowed
+    uint32_t changes;  // rises with each new entry of modified, and with unfollowed
     uint32_t unfollowed;  // children that have ended after running without the interposer
     int64_t heartbeat;
     int64_t quiet_until;  // until when the job will not wait
@@ -255,9 +255,9 @@ struct board {
     char copies[1024];
     char unused_7600[37456];
     struct slot slots[65536];
-    uint64_t marks[262144];
+    uint64_t modified[262144];  // a Bloom filter of the files that the job has changed
     struct cell ring[32768];
-    uint64_t marks_in_use[64];
+    uint64_t modified_in_use[64];
     uint32_t source_users[32749];
     uint32_t source_releases[32749];  // rises with each answer to a Removing event
     int64_t source_closed_at;  // when the engine last closed a source file

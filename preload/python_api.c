@@ -5,7 +5,7 @@
 
 EXPORT bool gofetch_attach(const char *address) {
     if (board) return true;
-    if (attach(address)) inherit_all(true);
+    if (board_attach(address)) inherit_all(true);
     return board;
 }
 
@@ -35,14 +35,14 @@ EXPORT bool gofetch_fetching(bool fetching) {
 // Says which of its loader's workers this process is.
 EXPORT void gofetch_worker(int32_t worker) { own_worker = worker; }
 
-EXPORT void gofetch_post(int kind, int64_t a, int64_t b, const char *text) { post(kind, a, b, text, strlen(text)); }
+EXPORT void gofetch_post(int kind, int64_t a, int64_t b, const char *text) { ring_post(kind, a, b, text, strlen(text)); }
 
 // Counts a batch that the loop has received after waiting so long.
 EXPORT void gofetch_received(int64_t plan, int64_t batches, int64_t waited) {
     changes_notice();
     ADD(board->counters[BATCHES], 1);
     ADD(board->counters[LOOP_WAIT], waited);
-    if (plan) post(PROGRESS, plan, batches, "", 0);
+    if (plan) ring_post(PROGRESS, plan, batches, "", 0);
 }
 
 // A reader's current plan, and the word that dismisses its scout. Either may be 0.
@@ -56,7 +56,7 @@ EXPORT void gofetch_end_plan(struct ending *ending, void *unused) {
     (void)unused;
     if (scouting || ending->owner != SYS(getpid, 0)) return;
     if (ending->dismissed) STORE(*ending->dismissed, 1);
-    if (ending->plan) post(ENDED, ending->plan, 0, "", 0);
+    if (ending->plan) ring_post(ENDED, ending->plan, 0, "", 0);
     ending->plan = 0;
 }
 
@@ -74,22 +74,22 @@ EXPORT int64_t gofetch_counter(uint8_t counter) { return LOAD(board->counters[co
 EXPORT void gofetch_count(uint8_t counter, int64_t amount) { ADD(board->counters[counter], amount); }
 
 // Writes a path's name to out, which has room for NAME_LIMIT bytes, and returns its length or 0.
-EXPORT size_t gofetch_spell(const char *path, char *out) {
+EXPORT size_t gofetch_normalize(const char *path, char *out) {
     struct name name;
-    if (!spell(&name, AT_FDCWD, path)) return 0;
+    if (!path_normalize(&name, AT_FDCWD, path)) return 0;
     memcpy(out, name.text, name.length);
     return name.length;
 }
 
 // Sends one message over a connection of its own, so that the job keeps no descriptor.
 EXPORT bool gofetch_send(const char *message, size_t length) {
-    if (now() - LOAD(board->heartbeat) > HEARTBEAT_LIMIT) return false;
-    int fd = connect_to(board->socket);
+    if (clock_now() - LOAD(board->heartbeat) > HEARTBEAT_LIMIT) return false;
+    int fd = socket_connect(board->socket);
     if (fd < 0) return false;
     for (bool connected = true; connected && length;) {
         long sent = SYS(sendto, fd, message, length, MSG_NOSIGNAL);
         if (sent > 0) message += sent, length -= sent;
-        connected = sent > 0 || (sent == -EINTR && now() - LOAD(board->heartbeat) < HEARTBEAT_LIMIT);
+        connected = sent > 0 || (sent == -EINTR && clock_now() - LOAD(board->heartbeat) < HEARTBEAT_LIMIT);
     }
     SYS(close, fd);
     return length == 0;

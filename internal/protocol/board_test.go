@@ -73,7 +73,7 @@ func TestWhatIsData(t *testing.T) {
 	}
 }
 
-// reserve and publish are the two halves of preload/base/board.c's post.
+// reserve and publish are the two halves of preload/base/board.c's ring_post.
 func reserve(b *Board, e Event) (first uint64) {
 	data := binary.LittleEndian.AppendUint16(binary.LittleEndian.AppendUint16(nil, uint16(e.Kind)), uint16(len(e.Text)))
 	data, _ = binary.Append(data, binary.LittleEndian, struct {

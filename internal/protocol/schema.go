@@ -24,7 +24,7 @@ const (
 	boardMagic      = 0x3330647261426647 // "GfBard03", whose end is the protocol's version
 	slots           = 1 << 16
 	ways            = 8
-	markWords       = 1 << 18
+	modifiedWords   = 1 << 18
 	cells           = 1 << 15
 	cellText        = 56
 	wakeWords       = 1024
@@ -209,12 +209,12 @@ type cell struct {
 //abi:struct
 type Board struct {
 	header
-	_     [4096 - unsafe.Sizeof(header{})%4096]byte
-	slots [slots]slot
-	marks [markWords]atomic.Uint64
-	ring  [cells]cell
-	// One bit for each 64 words of marks, set before any of them is. It saves most opens their cache misses there.
-	marksInUse [markWords / 64 / 64]uint64
+	_        [4096 - unsafe.Sizeof(header{})%4096]byte
+	slots    [slots]slot
+	modified [modifiedWords]atomic.Uint64 // a Bloom filter of the files that the job has changed
+	ring     [cells]cell
+	// One bit for each 64 words of modified, set before any of them is. It saves most opens their cache misses there.
+	modifiedInUse [modifiedWords / 64 / 64]uint64
 	// By a hash of device and inode: the engine's uses of source files, plus oneRemover for each removal under way.
 	sourceUsers    [sourceWords]atomic.Uint32
 	sourceReleases [sourceWords]atomic.Uint32 // rises with each answer to a Removing event
@@ -236,7 +236,7 @@ type header struct {
 	published   atomic.Uint32
 	NoCopies    atomic.Uint32 // the cache was empty, so that an open of an unknown file need not ask
 	Replans     atomic.Uint32 // rises when the engine wants the job to send its plans again
-	changes     uint32        // rises with each new mark, and with unfollowed
+	changes     uint32        // rises with each new entry of modified, and with unfollowed
 	unfollowed  uint32        // children that have ended after running without the interposer
 
 	Heartbeat       atomic.Int64

@@ -94,10 +94,10 @@ func (b *Board) Changed(key Key, stat *Stat) bool {
 	var identity [16]byte
 	binary.LittleEndian.PutUint64(identity[:], stat.Device)
 	binary.LittleEndian.PutUint64(identity[8:], stat.Inode)
-	return b.marked(key) || b.marked(b.KeyOf(string(identity[:])))
+	return b.hasModified(key) || b.hasModified(b.KeyOf(string(identity[:])))
 }
 
-func (b *Board) marked(key Key) bool {
+func (b *Board) hasModified(key Key) bool {
 	bits := uint64(1)<<(key.High%64) | 1<<(key.High>>8%64) | 1<<(key.High>>16%64)
-	return b.marks[key.Low%markWords].Load()&bits == bits
+	return b.modified[key.Low%modifiedWords].Load()&bits == bits
 }

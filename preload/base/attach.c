@@ -34,7 +34,7 @@ static bool loads_python_hooks(char **arguments) {
     return true;
 }
 
-int connect_to(const char *name) {
+int socket_connect(const char *name) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t length = strnlen(name, sizeof address.sun_path);
     memcpy(address.sun_path, name, length);
@@ -68,13 +68,13 @@ static int open_path(const char *path) {
 static int ask_supervisor(uint64_t token) {
     char name[sizeof HANDOUT_PREFIX + 8], byte;
     snprintf(name, sizeof name, HANDOUT_PREFIX "%x", (uint32_t)token);
-    int connection = connect_to(name), fd = -1;
+    int connection = socket_connect(name), fd = -1;
     if (connection < 0) return -1;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {0};
     struct iovec data = {&byte, 1};
     struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = CMSG_LEN(sizeof fd)};
     long got = SYS(sendto, connection, &token, sizeof token, MSG_NOSIGNAL) == sizeof token ? -EINTR : 0;
-    for (int64_t began = now(); got == -EINTR && now() - began < SOCKET_SECONDS * SECOND;)
+    for (int64_t began = clock_now(); got == -EINTR && clock_now() - began < SOCKET_SECONDS * SECOND;)
         got = SYS(recvmsg, connection, &message, MSG_CMSG_CLOEXEC);
     SYS(close, connection);
     struct cmsghdr *rights = (struct cmsghdr *)control;
@@ -87,14 +87,14 @@ static struct board *map_board(int fd, uint64_t token) {
     if (fd < 0) return NULL;
     struct stat file;
     struct board *found = NULL;
-    if (SYS(fstat, fd, &file) == 0 && could_be_board(&file)) found = map(sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED, fd);
+    if (SYS(fstat, fd, &file) == 0 && could_be_board(&file)) found = sys_map(sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED, fd);
     SYS(close, fd);
     if (!found || (found->magic == BOARD_MAGIC && (!token || found->token.low == token))) return found;
     SYS(munmap, found, sizeof *found);
     return NULL;
 }
 
-bool attach(const char *address) {
+bool board_attach(const char *address) {
     const char *path = address ? strchr(address, ':') : NULL;
     if (board || !path) return board;
     uint64_t token = strtoull(address, NULL, 16);
@@ -111,7 +111,7 @@ bool attach(const char *address) {
 __attribute__((constructor(101))) static void attach_at_start(int count, char **arguments) {
     (void)count;
     int saved = errno;
-    if (attach(getenv(BOARD_VARIABLE)) && loads_python_hooks(arguments)) ADD(board->attached_pythons, 1);
+    if (board_attach(getenv(BOARD_VARIABLE)) && loads_python_hooks(arguments)) ADD(board->attached_pythons, 1);
     errno = saved;
 }
 
@@ -119,7 +119,7 @@ bool cache_out_of_view(void) {
     static const char sentence[] = "the job cannot see the cache directory; bind it into the container at the same path";
     static bool said;
     if (!in_namespace || SYS(faccessat, AT_FDCWD, board->copies, F_OK) == 0) return false;
-    STORE(board->quiet_until, now() + 60 * SECOND);  // a wait for a copy would gain nothing
-    if (!LOAD(said)) STORE(said, post(NOTE, 0, 0, sentence, sizeof sentence - 1));
+    STORE(board->quiet_until, clock_now() + 60 * SECOND);  // a wait for a copy would gain nothing
+    if (!LOAD(said)) STORE(said, ring_post(NOTE, 0, 0, sentence, sizeof sentence - 1));
     return true;
 }

@@ -1,4 +1,4 @@
-// The job's side of the board: slots, marks, the ring, and the bounded wait.
+// The job's side of the board: slots, the ring, and the bounded wait.
 #include "board.h"
 
 #include <linux/futex.h>
@@ -10,7 +10,7 @@
 #define QUIET_TIME (60 * SECOND)
 #define WAIT_SLICE (SECOND / 10)
 
-enum state look_up(struct key key, struct slot *slot) {
+enum state slot_look_up(struct key key, struct slot *slot) {
     if (!LOAD(board->published)) return NONE;
     struct slot *set = &board->slots[key.low % (SLOTS / WAYS) * WAYS];
     for (struct slot *way = set; way < set + WAYS; way++) {
@@ -27,14 +27,14 @@ enum state look_up(struct key key, struct slot *slot) {
 }
 
 // Whether the slot's check may answer a call that was made at the given time.
-bool fresh(const struct slot *slot, int64_t at) {
+bool slot_is_fresh(const struct slot *slot, int64_t at) {
     return slot->generation == LOAD(board->generation) && at - slot->checked <= slot->trust * (SECOND / 1000);
 }
 
 static __thread struct identity own_identity;
 
 // It only labels events, so the child of a vfork may pass for its parent.
-struct identity identity(void) {
+struct identity identity_of_thread(void) {
     if (!own_identity.process) own_identity = (struct identity){SYS(getpid, 0), SYS(gettid, 0)};
     return own_identity;
 }
@@ -51,10 +51,10 @@ static void write_cells(uint64_t first, size_t at, const char *bytes, size_t len
     }
 }
 
-bool post(enum event_kind kind, int64_t a, int64_t b, const char *text, size_t length) {
+bool ring_post(enum event_kind kind, int64_t a, int64_t b, const char *text, size_t length) {
     if (length > NAME_LIMIT) length = NAME_LIMIT;
-    struct identity self = identity();
-    struct event event = {kind, length, self.process, now(), a, b, self.thread, own_rank, own_worker, 0};
+    struct identity self = identity_of_thread();
+    struct event event = {kind, length, self.process, clock_now(), a, b, self.thread, own_rank, own_worker, 0};
     uint64_t cells = (sizeof event + length + CELL_TEXT - 1) / CELL_TEXT, first = LOAD(board->head);
     do {
         if ((int64_t)(first + cells - LOAD(board->tail)) > CELLS) {
@@ -80,18 +80,18 @@ static bool worth_waiting(int64_t at) {
 }
 
 // Asks the engine for a file's slot and waits for it. The detail is the event's A. NONE means that the job should go on alone.
-enum state ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot) {
-    int64_t began = now(), at = began;
+enum state slot_ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot) {
+    int64_t began = clock_now(), at = began;
     uint64_t damaged = kind == DAMAGED ? detail : 0;
     uint32_t *wake_word = &board->wake_words[name->key.high % WAKE_WORDS], asked = 0, generation = 0;
     int64_t asked_at = 0;
-    for (; worth_waiting(at); at = now()) {
+    for (; worth_waiting(at); at = clock_now()) {
         uint32_t seen = LOAD(*wake_word);
-        enum state state = look_up(name->key, slot);
+        enum state state = slot_look_up(name->key, slot);
         if (state == LOCAL || state == IGNORE) return state;
-        if ((state == SOURCE || (state == COPY && slot->serial != damaged)) && fresh(slot, began)) return state;
+        if ((state == SOURCE || (state == COPY && slot->serial != damaged)) && slot_is_fresh(slot, began)) return state;
         // That there was no copy is an answer to an ask for one to be made only if it came afterwards.
-        if (state == UNCACHED && fresh(slot, began) && ((kind == ASK && detail == UNKNOWN) || slot->checked >= began))
+        if (state == UNCACHED && slot_is_fresh(slot, began) && ((kind == ASK && detail == UNKNOWN) || slot->checked >= began))
             return state;
         if (at - began > WAIT_LIMIT) {
             STORE(board->quiet_until, at + QUIET_TIME);
@@ -100,7 +100,7 @@ enum state ask(enum event_kind kind, int64_t detail, const struct name *name, st
         // The question is put again to a new engine, after a change of generation, and in case the answer was overwritten.
         if (asked != LOAD(board->incarnation) || generation != LOAD(board->generation) || at - asked_at > SECOND) {
             asked = LOAD(board->incarnation), generation = LOAD(board->generation), asked_at = at;
-            if (!post(kind, detail, began, name->text, name->length)) break;
+            if (!ring_post(kind, detail, began, name->text, name->length)) break;
             ADD(board->engine_wake, 1);
             SYS(futex, &board->engine_wake, FUTEX_WAKE, 1);
         }

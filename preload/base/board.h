@@ -11,7 +11,7 @@ extern struct board *board;
 // What this process is in its job, or -1.
 extern int32_t own_rank, own_worker;
 
-static inline bool in_mode(int modes) { return board->counters[MODE_WORD] & modes; }
+static inline bool board_in_mode(int modes) { return board->counters[MODE_WORD] & modes; }
 
 // A path as the board knows it.
 struct name {
@@ -26,32 +26,32 @@ struct identity {
 
 // base/key.c
 struct key key_of(const void *text, size_t length);
-bool spell(struct name *name, int folder, const char *path);
+bool path_normalize(struct name *name, int folder, const char *path);
 bool path_may_be_data(const struct name *name);
 
 // base/attach.c
-bool attach(const char *address);
+bool board_attach(const char *address);
 // Returns a connection to a socket of this user's, on which each wait is bounded, or -1.
-int connect_to(const char *name);
+int socket_connect(const char *name);
 // Whether this process is in a container that lacks the cache directory. If so, the summary is told.
 bool cache_out_of_view(void);
 
 // base/board.c
-enum state look_up(struct key key, struct slot *slot);
-bool fresh(const struct slot *slot, int64_t at);
-struct identity identity(void);
-bool post(enum event_kind kind, int64_t a, int64_t b, const char *text, size_t length);
+enum state slot_look_up(struct key key, struct slot *slot);
+bool slot_is_fresh(const struct slot *slot, int64_t at);
+struct identity identity_of_thread(void);
+bool ring_post(enum event_kind kind, int64_t a, int64_t b, const char *text, size_t length);
 bool ring_has_room(void);
-enum state ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot);
+enum state slot_ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot);
 
 // base/removal.c
-uint32_t *begin_removal(int folder, const char *path);
-void end_removal(uint32_t *users);
-bool await_hidden_files(int folder, const char *path, int64_t *deadline);
+uint32_t *removal_begin(int folder, const char *path);
+void removal_end(uint32_t *users);
+bool removal_await_hidden(int folder, const char *path, int64_t *deadline);
 
-// base/marks.c
-void mark(struct key key);
-void mark_file(const char *path, const struct stat *status);
-bool marked(const char *path, const struct slot *slot);
-void mark_deleted(const struct stat *status);
-bool marked_deleted(const struct slot *slot);
+// base/modified.c
+void modified_add(struct key key);
+void modified_add_file(const char *path, const struct stat *status);
+bool modified_has(const char *path, const struct slot *slot);
+void modified_add_deleted(const struct stat *status);
+bool modified_has_deleted(const struct slot *slot);

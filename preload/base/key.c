@@ -1,4 +1,4 @@
-// Turns the job's spelling of a path into a name and a key.
+// Turns a path as the job gave it into a normalized name and a key.
 #include "board.h"
 
 static inline uint64_t rotate(uint64_t x, int bits) { return x << bits | x >> (64 - bits); }
@@ -46,8 +46,8 @@ static long folder_path(char *out, int folder) {
     return length == 1 ? 0 : length;
 }
 
-// Fails for a path that is too long, or whose spelling ("a/", "a/.") can only mean a folder.
-bool spell(struct name *name, int folder, const char *path) {
+// Fails for a path that is too long, or whose ending ("a/", "a/.") can only mean a folder.
+bool path_normalize(struct name *name, int folder, const char *path) {
     if (!path || !*path) return false;
     long length = *path == '/' ? 0 : folder_path(name->text, folder);
     if (length < 0) return false;
@@ -84,9 +84,9 @@ static bool has_any(const struct name *name, enum place place, const char *const
     return false;
 }
 
-#define HAS(place, table)                           \
-    ({                                              \
-        static const char *const parts[] = table;   \
+#define HAS(place, table)                             \
+    ({                                                \
+        static const char *const parts[] = table;     \
         has_any(name, place, parts, COUNT_OF(parts)); \
     })
 

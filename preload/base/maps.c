@@ -22,16 +22,16 @@ static struct maps_entry parse(char *line) {
 // Calls visit for each mapping. It stops early at a line that is longer than any path.
 void maps_each(void (*visit)(const struct maps_entry *entry, void *context), void *context) {
     char text[PATH_MAX + 256];
-    long fd = SYS(openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC), held = 0, got;
+    long fd = SYS(openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC), kept = 0, got;
     if (fd < 0) return;
-    while ((got = SYS(read, fd, text + held, sizeof text - held)) > 0) {
-        char *line = text, *end = text + held + got;
+    while ((got = SYS(read, fd, text + kept, sizeof text - kept)) > 0) {
+        char *line = text, *end = text + kept + got;
         for (char *newline; (newline = memchr(line, '\n', end - line)); line = newline + 1) {
             *newline = 0;
             struct maps_entry entry = parse(line);
             visit(&entry, context);
         }
-        memmove(text, line, held = end - line);
+        memmove(text, line, kept = end - line);
     }
     SYS(close, fd);
 }

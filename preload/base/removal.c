@@ -11,13 +11,13 @@
 #define HIDDEN_LIMIT (2 * SECOND)  // how long a hidden file may outlast the engine's close
 
 static void await_release(const struct stat *file, size_t index, uint32_t releases) {
-    int64_t began = now();
-    if (began < LOAD(board->quiet_until) || !post(REMOVING, file->st_dev, file->st_ino, "", 0)) return;
+    int64_t began = clock_now();
+    if (began < LOAD(board->quiet_until) || !ring_post(REMOVING, file->st_dev, file->st_ino, "", 0)) return;
     ADD(board->engine_wake, 1);
     SYS(futex, &board->engine_wake, FUTEX_WAKE, 1);
     uint32_t incarnation = LOAD(board->incarnation);
     while (LOAD(board->source_releases[index]) == releases && LOAD(board->incarnation) == incarnation) {
-        int64_t at = now();
+        int64_t at = clock_now();
         if (at - LOAD(board->heartbeat) >= SILENCE_LIMIT) return;
         if (at - began > RELEASE_LIMIT) {
             STORE(board->quiet_until, at + QUIET_TIME);  // a hung source costs one wait, not one for each file
@@ -27,8 +27,8 @@ static void await_release(const struct stat *file, size_t index, uint32_t releas
     }
 }
 
-// Keeps the engine from opening the file until end_removal, and waits if it may have it open now.
-uint32_t *begin_removal(int folder, const char *path) {
+// Keeps the engine from opening the file until removal_end, and waits if it may have it open now.
+uint32_t *removal_begin(int folder, const char *path) {
     struct stat file;
     if (!board || !path || SYS(newfstatat, folder, path, &file, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(file.st_mode))
         return NULL;
@@ -38,7 +38,7 @@ uint32_t *begin_removal(int folder, const char *path) {
     return &board->source_users[index];
 }
 
-void end_removal(uint32_t *users) {
+void removal_end(uint32_t *users) {
     if (users) ADD(*users, -ONE_REMOVER);
 }
 
@@ -60,10 +60,10 @@ static bool holds_only_hidden_files(int folder, const char *path) {
 
 // Whether to try again to remove a folder that was not empty. A mount learns of a close in the background,
 // so a file that the engine has just closed can still be hidden for a moment. The deadline starts as 0.
-bool await_hidden_files(int folder, const char *path, int64_t *deadline) {
+bool removal_await_hidden(int folder, const char *path, int64_t *deadline) {
     if (!board) return false;
     if (!*deadline) *deadline = LOAD(board->source_closed_at) + HIDDEN_LIMIT;
-    if (now() >= *deadline || !holds_only_hidden_files(folder, path)) return false;
+    if (clock_now() >= *deadline || !holds_only_hidden_files(folder, path)) return false;
     SYS(nanosleep, (&(struct timespec){.tv_nsec = SECOND / 200}), NULL);
     return true;
 }

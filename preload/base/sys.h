@@ -31,13 +31,13 @@ extern const char raw_syscall_return[] __attribute__((visibility("hidden")));
 #define SYS_PADDED(number, a, b, c, d, e, f, ...) \
     raw_syscall((long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f), number)
 
-static inline int64_t now(void) {
+static inline int64_t clock_now(void) {
     struct timespec t;
     clock_gettime(CLOCK_MONOTONIC, &t);
     return t.tv_sec * SECOND + t.tv_nsec;
 }
 
-static inline void *map(size_t size, int protection, int flags, int fd) {
+static inline void *sys_map(size_t size, int protection, int flags, int fd) {
     long address = SYS(mmap, NULL, size, protection, flags, fd, 0);
     return address < 0 ? NULL : (void *)address;
 }

@@ -9,19 +9,19 @@ static bool mapped(struct open_file *file, void *start, size_t length) {
     return !LOAD(file->on_copy);
 }
 
-#define MAP_FILE_OR_MEMORY(name)                                                                         \
-    WRAP(void *, name, void *at, size_t length, int protection, int flags, int fd, off_t offset) {       \
-        __auto_type next = NEXT_IF_RESOLVED(name);                                                       \
-        struct open_file *file = flags & MAP_ANONYMOUS ? NULL : file_of(fd);                             \
-        bool guarded = file || (flags & MAP_FIXED && LOAD(mappings_count) && !scouting);                 \
-        if (file && LOAD(file->on_copy)) recheck_before_read(file, fd, offset, length);                  \
-        if (guarded) gate_enter();                                                                       \
-        void *start = next ? next(at, length, protection, flags, fd, offset)                             \
-                           : (void *)as_libc(SYS(mmap, at, length, protection, flags, fd, offset));      \
-        bool followed = !file || start == MAP_FAILED || mapped(file, start, length);                     \
-        if (guarded) gate_leave();                                                                       \
-        if (!followed) copy_leave(file, AT_FDCWD, file->path);                                           \
-        return start;                                                                                    \
+#define MAP_FILE_OR_MEMORY(name)                                                                    \
+    WRAP(void *, name, void *at, size_t length, int protection, int flags, int fd, off_t offset) {  \
+        __auto_type next = NEXT_IF_RESOLVED(name);                                                  \
+        struct open_file *file = flags & MAP_ANONYMOUS ? NULL : file_of(fd);                        \
+        bool guarded = file || (flags & MAP_FIXED && LOAD(mappings_count) && !scouting);            \
+        if (file && LOAD(file->on_copy)) recheck_before_read(file, fd, offset, length);             \
+        if (guarded) gate_enter();                                                                  \
+        void *start = next ? next(at, length, protection, flags, fd, offset)                        \
+                           : (void *)as_libc(SYS(mmap, at, length, protection, flags, fd, offset)); \
+        bool followed = !file || start == MAP_FAILED || mapped(file, start, length);                \
+        if (guarded) gate_leave();                                                                  \
+        if (!followed) copy_leave(file, AT_FDCWD, file->path);                                      \
+        return start;                                                                               \
     }
 
 MAP_FILE_OR_MEMORY(mmap)

@@ -1,4 +1,4 @@
-// Wrappers for the calls by which the job changes a file. Each marks the file, so that it is not redirected again.
+// Wrappers for the calls by which the job changes a file. Each records it as modified, so that it is not redirected again.
 #include "wrap.h"
 
 #define EXCHANGE 2  // RENAME_EXCHANGE
@@ -15,17 +15,17 @@ static struct change changing(int folder, const char *path, bool takes_name) {
     struct name name;
     struct stat *status = &change.status;
     if (!board || scouting || !path) return change;
-    if (spell(&name, folder, path)) mark(name.key);
+    if (path_normalize(&name, folder, path)) modified_add(name.key);
     if (SYS(newfstatat, folder, path, status, AT_SYMLINK_NOFOLLOW) < 0) return change;
     change.far_reaching = S_ISDIR(status->st_mode) || S_ISLNK(status->st_mode);
     change.deletes = takes_name && S_ISREG(status->st_mode) && status->st_nlink <= 1;
     if (S_ISLNK(status->st_mode) && SYS(newfstatat, folder, path, status, 0) < 0) return change;
-    if (S_ISREG(status->st_mode)) changes_mark(folder, path, status);
+    if (S_ISREG(status->st_mode)) changes_record(folder, path, status);
     return change;
 }
 
-// Marks the file at a path, if there is one. A write through a link changes no path's meaning.
-void before_writing(int folder, const char *path) { changing(folder, path, false); }
+// Records a change to the file at a path, if there is one. A write through a link changes no path's meaning.
+void changes_before_write(int folder, const char *path) { changing(folder, path, false); }
 
 static struct change renaming(int from_folder, const char *from, int to_folder, const char *to, unsigned flags) {
     struct change moved = changing(from_folder, from, false), replaced = changing(to_folder, to, !(flags & EXCHANGE));
@@ -37,7 +37,7 @@ static struct change renaming(int from_folder, const char *from, int to_folder, 
 // The generation rises after the change, so a check that began before it cannot count as fresh.
 static int changed(const struct change *change, int result) {
     if (result == 0 && change->far_reaching) ADD(board->generation, 1);
-    if (result == 0 && change->deletes) mark_deleted(&change->status);
+    if (result == 0 && change->deletes) modified_add_deleted(&change->status);
     return result;
 }
 
@@ -51,18 +51,18 @@ static int changed(const struct change *change, int result) {
 #define AT(folder, path) changing(folder, path, false)
 #define HERE(path) AT(AT_FDCWD, path)
 #define UNLINKING(folder, path) changing(folder, path, true)
-#define OPEN_FILE(fd) (changes_mark_descriptor(fd, NULL), NOTHING)
+#define OPEN_FILE(fd) (changes_record_descriptor(fd, NULL), NOTHING)
 #define TIMES(before) ((void)(before), NOTHING)  // a folder's times do not affect the files in it
 
 // Makes a call that removes a name, once the engine has closed the file that it leads to.
-#define REMOVAL(folder, path, call)                                                                         \
-    ({                                                                                                      \
-        uint32_t *users = scouting ? NULL : begin_removal(folder, path);                                    \
-        int64_t deadline = 0;                                                                               \
-        int status = call;                                                                                  \
-        end_removal(users);                                                                                 \
-        while (status < 0 && errno == ENOTEMPTY && await_hidden_files(folder, path, &deadline)) status = call; \
-        status;                                                                                             \
+#define REMOVAL(folder, path, call)                                                                              \
+    ({                                                                                                           \
+        uint32_t *users = scouting ? NULL : removal_begin(folder, path);                                         \
+        int64_t deadline = 0;                                                                                    \
+        int status = call;                                                                                       \
+        removal_end(users);                                                                                      \
+        while (status < 0 && errno == ENOTEMPTY && removal_await_hidden(folder, path, &deadline)) status = call; \
+        status;                                                                                                  \
     })
 
 WRAP(int, rmdir, const char *path) { return REMOVAL(AT_FDCWD, path, NEXT(rmdir)(path)); }

@@ -5,23 +5,23 @@
 
 #define TAKES_MODE(flags) ((flags) & O_CREAT || ((flags) & O_TMPFILE) == O_TMPFILE)
 
-#define LAST_ARGUMENT(type, before)           \
-    ({                                        \
-        va_list rest;                         \
-        va_start(rest, before);               \
-        type value = va_arg(rest, type);      \
-        va_end(rest);                         \
-        value;                                \
+#define LAST_ARGUMENT(type, before)      \
+    ({                                   \
+        va_list rest;                    \
+        va_start(rest, before);          \
+        type value = va_arg(rest, type); \
+        va_end(rest);                    \
+        value;                           \
     })
 
 #define MODE (TAKES_MODE(flags) ? LAST_ARGUMENT(mode_t, flags) : 0)
 
-#define OPEN(folder, flags, pass_on)                          \
-    {                                                         \
-        struct opening opening;                               \
-        int fd = before_open(&opening, folder, path, flags);  \
-        if (fd < 0) after_open(&opening, fd = pass_on);       \
-        return fd;                                            \
+#define OPEN(folder, flags, pass_on)                                  \
+    {                                                                 \
+        struct opening opening;                                       \
+        int fd = redirect_before_open(&opening, folder, path, flags); \
+        if (fd < 0) redirect_after_open(&opening, fd = pass_on);      \
+        return fd;                                                    \
     }
 
 WRAP(int, open, const char *path, int flags, ...) OPEN(AT_FDCWD, flags, NEXT(open)(path, flags, MODE))
@@ -49,27 +49,27 @@ static bool about_locks(int command) {
 }
 
 // The gate keeps the original from being moved to its source before the duplicate is in the table.
-#define DUPLICATE(pass_on)                                 \
-    {                                                      \
-        bool guarded = LOAD(files_end);                    \
-        if (guarded) gate_enter();                         \
-        int duplicate = pass_on;                           \
-        if (guarded) file_duplicated(fd, duplicate);       \
-        if (guarded) gate_leave();                         \
-        if (duplicate != fd) trace_reads(duplicate, 0);    \
-        return duplicate;                                  \
+#define DUPLICATE(pass_on)                              \
+    {                                                   \
+        bool guarded = LOAD(files_end);                 \
+        if (guarded) gate_enter();                      \
+        int duplicate = pass_on;                        \
+        if (guarded) file_duplicated(fd, duplicate);    \
+        if (guarded) gate_leave();                      \
+        if (duplicate != fd) trace_reads(duplicate, 0); \
+        return duplicate;                               \
     }
 
 WRAP(int, dup, int fd) DUPLICATE(NEXT(dup)(fd))
 WRAP(int, dup2, int fd, int to) DUPLICATE(NEXT(dup2)(fd, to))
 WRAP(int, dup3, int fd, int to, int flags) DUPLICATE(NEXT(dup3)(fd, to, flags))
 
-#define CONTROL(name)                                                                                    \
-    WRAP(int, name, int fd, int command, ...) {                                                          \
-        long argument = LAST_ARGUMENT(long, command);                                                    \
+#define CONTROL(name)                                                                                      \
+    WRAP(int, name, int fd, int command, ...) {                                                            \
+        long argument = LAST_ARGUMENT(long, command);                                                      \
         if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) DUPLICATE(NEXT(name)(fd, command, argument)) \
-        if (about_locks(command)) copies_leave_descriptor(fd);                                           \
-        return NEXT(name)(fd, command, argument);                                                        \
+        if (about_locks(command)) copies_leave_descriptor(fd);                                             \
+        return NEXT(name)(fd, command, argument);                                                          \
     }
 
 CONTROL(fcntl)

@@ -6,13 +6,13 @@
 #include <stdio.h>
 
 // The new program is not followed until the interposer has started in it. An exec that returns has failed.
-#define EXEC(pass_on)                  \
-    {                                  \
-        inherit_offer_all();           \
-        children_set_followed(false);  \
-        int result = pass_on;          \
-        children_set_followed(true);   \
-        return result;                 \
+#define EXEC(pass_on)                 \
+    {                                 \
+        inherit_offer_all();          \
+        children_set_followed(false); \
+        int result = pass_on;         \
+        children_set_followed(true);  \
+        return result;                \
     }
 
 typedef char *const *words;
@@ -26,19 +26,19 @@ WRAP(int, execveat, int at, const char *path, words arguments, words variables, 
 EXEC(NEXT_OR_SYS(execveat, at, path, arguments, variables, flags))
 
 // Gathers the arguments up to the NULL into an array, and leaves the list at what follows.
-#define EXEC_LIST(name, pass_on)                                                         \
-    WRAP(int, name, const char *path, char *first, ...) {                                \
-        va_list rest;                                                                    \
-        size_t count = 1;                                                                \
-        va_start(rest, first);                                                           \
-        for (char *word = first; word; word = va_arg(rest, char *)) count++;             \
-        va_end(rest);                                                                    \
-        char *arguments[count];                                                          \
-        va_start(rest, first);                                                           \
+#define EXEC_LIST(name, pass_on)                                                            \
+    WRAP(int, name, const char *path, char *first, ...) {                                   \
+        va_list rest;                                                                       \
+        size_t count = 1;                                                                   \
+        va_start(rest, first);                                                              \
+        for (char *word = first; word; word = va_arg(rest, char *)) count++;                \
+        va_end(rest);                                                                       \
+        char *arguments[count];                                                             \
+        va_start(rest, first);                                                              \
         for (size_t i = 0; i < count; i++) arguments[i] = i ? va_arg(rest, char *) : first; \
-        int result = pass_on;                                                            \
-        va_end(rest);                                                                    \
-        return result;                                                                   \
+        int result = pass_on;                                                               \
+        va_end(rest);                                                                       \
+        return result;                                                                      \
     }
 
 EXEC_LIST(execl, wrap_execv(path, arguments))
@@ -87,7 +87,7 @@ WRAP(int, clone, int (*start)(void *), void *stack, int flags, void *argument, .
 
 // The open itself is made inside libc, in the child.
 WRAP(int, posix_spawn_file_actions_addopen, void *actions, int fd, const char *path, int flags, mode_t mode) {
-    if ((flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC) before_writing(AT_FDCWD, path);
+    if ((flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC) changes_before_write(AT_FDCWD, path);
     return NEXT(posix_spawn_file_actions_addopen)(actions, fd, path, flags, mode);
 }
 
@@ -97,10 +97,10 @@ WRAP(int, posix_spawn_file_actions_adddup2, void *actions, int fd, int to) {
 }
 
 // These make their exec inside libc.
-#define SPAWN(name)                                                                                                       \
+#define SPAWN(name)                                                                                                              \
     WRAP(int, name, pid_t *pid, const char *path, const void *actions, const void *settings, words arguments, words variables) { \
-        inherit_offer_all();                                                                                              \
-        return NEXT(name)(pid, path, actions, settings, arguments, variables);                                            \
+        inherit_offer_all();                                                                                                     \
+        return NEXT(name)(pid, path, actions, settings, arguments, variables);                                                   \
     }
 
 SPAWN(posix_spawn)

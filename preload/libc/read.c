@@ -46,14 +46,14 @@ WRAP(ssize_t, readv, int fd, const struct iovec *parts, int count)
 READ(fd, OWN_OFFSET, total(parts, count), NEXT(readv)(fd, parts, count))
 
 // With an offset of -1, preadv2 reads at the descriptor's, and the others fail.
-#define POSITIONED(pread, pread_chk, preadv, preadv2)                                                          \
+#define POSITIONED(pread, pread_chk, preadv, preadv2)                                                               \
     WRAP(ssize_t, pread, int fd, void *to, size_t size, off_t at) READ(fd, at, size, NEXT(pread)(fd, to, size, at)) \
-    WRAP(ssize_t, pread_chk, int fd, void *to, size_t size, off_t at, size_t room)                             \
-    READ(fd, at, size, NEXT(pread_chk)(fd, to, size, at, room))                                                \
-    WRAP(ssize_t, preadv, int fd, const struct iovec *parts, int count, off_t at)                              \
-    READ(fd, at, total(parts, count), NEXT(preadv)(fd, parts, count, at))                                      \
-    WRAP(ssize_t, preadv2, int fd, const struct iovec *parts, int count, off_t at, int flags)                  \
-    READ(fd, at, total(parts, count),                                                                          \
+    WRAP(ssize_t, pread_chk, int fd, void *to, size_t size, off_t at, size_t room)                                  \
+    READ(fd, at, size, NEXT(pread_chk)(fd, to, size, at, room))                                                     \
+    WRAP(ssize_t, preadv, int fd, const struct iovec *parts, int count, off_t at)                                   \
+    READ(fd, at, total(parts, count), NEXT(preadv)(fd, parts, count, at))                                           \
+    WRAP(ssize_t, preadv2, int fd, const struct iovec *parts, int count, off_t at, int flags)                       \
+    READ(fd, at, total(parts, count),                                                                               \
          NEXT(preadv2) ? NEXT(preadv2)(fd, parts, count, at, flags) : syscall(SYS_preadv2, fd, parts, count, at, 0L, flags))
 
 POSITIONED(pread, __pread_chk, preadv, preadv2)
@@ -70,18 +70,18 @@ WRAP(ssize_t, copy_file_range, int fd, off_t *at, int to, off_t *to_at, size_t s
 TRANSFER(fd, at, size, NEXT_OR_SYS(copy_file_range, fd, at, to, to_at, size, flags))
 
 // A seek from the end asks for the size, as fstat does.
-#define SEEK(name)                                                          \
-    WRAP(off_t, name, int fd, off_t offset, int whence) {                   \
-        struct open_file *file = file_of(fd);                               \
-        if (!file) return NEXT(name)(fd, offset, whence);                   \
-        if (whence == SEEK_END) recheck_before_stat(file);                  \
-        gate_enter();                                                       \
-        off_t position = NEXT(name)(fd, offset, whence);                    \
-        gate_leave();                                                       \
-        if (whence == SEEK_CUR && !offset) usage_reach(&file->usage, position); \
-        if (position >= 0) file->usage.position = position;                 \
+#define SEEK(name)                                                                                \
+    WRAP(off_t, name, int fd, off_t offset, int whence) {                                         \
+        struct open_file *file = file_of(fd);                                                     \
+        if (!file) return NEXT(name)(fd, offset, whence);                                         \
+        if (whence == SEEK_END) recheck_before_stat(file);                                        \
+        gate_enter();                                                                             \
+        off_t position = NEXT(name)(fd, offset, whence);                                          \
+        gate_leave();                                                                             \
+        if (whence == SEEK_CUR && !offset) usage_reach(&file->usage, position);                   \
+        if (position >= 0) file->usage.position = position;                                       \
         if (position >= 0 && whence == SEEK_END) usage_set_size(&file->usage, position - offset); \
-        return position;                                                    \
+        return position;                                                                          \
     }
 
 SEEK(lseek)

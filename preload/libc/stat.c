@@ -69,11 +69,11 @@ static int as_source(int result, int fd, struct stat *out, const void *caller) {
 
 static bool of_descriptor(const char *path, int flags) { return flags & AT_EMPTY_PATH && (!path || !*path); }
 
-#define STAT(folder, flags, pass_on)                                                                   \
-    {                                                                                                  \
-        struct slot slot;                                                                              \
-        if (of_descriptor(path, flags)) return as_source(pass_on, folder, out, CALLER);                        \
-        return out && known_facts(folder, path, !((flags) & AT_SYMLINK_NOFOLLOW), &slot) ? fill(out, &slot) : pass_on; \
+#define STAT(folder, flags, pass_on)                                                                                     \
+    {                                                                                                                    \
+        struct slot slot;                                                                                                \
+        if (of_descriptor(path, flags)) return as_source(pass_on, folder, out, CALLER);                                  \
+        return out && redirect_stat(folder, path, !((flags) & AT_SYMLINK_NOFOLLOW), &slot) ? fill(out, &slot) : pass_on; \
     }
 
 // Programs built before glibc 2.33 call the __x forms, which take a version first. A newer glibc
@@ -84,9 +84,9 @@ static int plain_stat(int folder, const char *path, struct stat *out, int flags)
 
 #define OLD(name, folder, path, flags, ...) (NEXT(name) ? NEXT(name)(__VA_ARGS__) : plain_stat(folder, path, out, flags))
 
-#define PATH_STAT(name, old, flags)                                                                       \
-    WRAP(int, name, const char *path, struct stat *out) STAT(AT_FDCWD, flags, NEXT(name)(path, out))       \
-    WRAP(int, old, int version, const char *path, struct stat *out)                                       \
+#define PATH_STAT(name, old, flags)                                                                  \
+    WRAP(int, name, const char *path, struct stat *out) STAT(AT_FDCWD, flags, NEXT(name)(path, out)) \
+    WRAP(int, old, int version, const char *path, struct stat *out)                                  \
     STAT(AT_FDCWD, flags, OLD(old, AT_FDCWD, path, flags, version, path, out))
 
 #define FOLDER_STAT(name, old)                                                         \
@@ -95,10 +95,10 @@ static int plain_stat(int folder, const char *path, struct stat *out, int flags)
     WRAP(int, old, int version, int at, const char *path, struct stat *out, int flags) \
     STAT(at, flags, OLD(old, at, path, flags, version, at, path, out, flags))
 
-#define DESCRIPTOR_STAT(name, old)                                                              \
+#define DESCRIPTOR_STAT(name, old)                                                                        \
     WRAP(int, name, int fd, struct stat *out) { return as_source(NEXT(name)(fd, out), fd, out, CALLER); } \
-    WRAP(int, old, int version, int fd, struct stat *out) {                                     \
-        return as_source(OLD(old, fd, "", AT_EMPTY_PATH, version, fd, out), fd, out, CALLER);           \
+    WRAP(int, old, int version, int fd, struct stat *out) {                                               \
+        return as_source(OLD(old, fd, "", AT_EMPTY_PATH, version, fd, out), fd, out, CALLER);             \
     }
 
 PATH_STAT(stat, __xstat, 0)
@@ -114,7 +114,7 @@ WRAP(int, statx, int at, const char *path, int flags, unsigned fields, struct ex
     struct slot slot;
     struct stat copy;
     bool plain = out && !(fields & ~BASIC_FIELDS) && !(flags & FORCE_SYNC);
-    if (plain && known_facts(at, path, !(flags & AT_SYMLINK_NOFOLLOW), &slot)) return fill_extended(out, &slot);
+    if (plain && redirect_stat(at, path, !(flags & AT_SYMLINK_NOFOLLOW), &slot)) return fill_extended(out, &slot);
     if (!NEXT(statx)) return errno = ENOSYS, -1;
     int result = NEXT(statx)(at, path, flags, fields, out);
     if (result != 0 || !of_descriptor(path, flags) || out->mode != COPY_MODE || SYS(fstat, at, &copy) < 0) return result;
@@ -125,7 +125,7 @@ WRAP(int, statx, int at, const char *path, int flags, unsigned fields, struct ex
 // The engine has read the file with this user's rights, so it exists and is readable.
 static bool readable(int folder, const char *path, int mode) {
     struct slot slot;
-    return !(mode & ~R_OK) && known_facts(folder, path, true, &slot);
+    return !(mode & ~R_OK) && redirect_stat(folder, path, true, &slot);
 }
 
 WRAP(int, access, const char *path, int mode) { return readable(AT_FDCWD, path, mode) ? 0 : NEXT(access)(path, mode); }

@@ -26,16 +26,16 @@ WRAP(FILE *, fdopen, int fd, const char *mode) {
     return NEXT(fdopen)(fd, mode);
 }
 
-#define OPEN_STREAM(may_redirect, pass_on)                                            \
-    {                                                                                 \
-        struct opening opening;                                                       \
-        int fd = before_open(&opening, AT_FDCWD, path, flags_of(mode, may_redirect)); \
-        FILE *opened = fd < 0 ? NULL : wrap_fdopen(fd, mode);                         \
-        if (opened) return opened;                                                    \
-        if (fd >= 0) file_closing(fd), SYS(close, fd);                                \
-        opened = pass_on;                                                             \
-        if (opened) after_open(&opening, fileno(opened));                             \
-        return opened;                                                                \
+#define OPEN_STREAM(may_redirect, pass_on)                                                     \
+    {                                                                                          \
+        struct opening opening;                                                                \
+        int fd = redirect_before_open(&opening, AT_FDCWD, path, flags_of(mode, may_redirect)); \
+        FILE *opened = fd < 0 ? NULL : wrap_fdopen(fd, mode);                                  \
+        if (opened) return opened;                                                             \
+        if (fd >= 0) file_closing(fd), SYS(close, fd);                                         \
+        opened = pass_on;                                                                      \
+        if (opened) redirect_after_open(&opening, fileno(opened));                             \
+        return opened;                                                                         \
     }
 
 WRAP(FILE *, fopen, const char *path, const char *mode) OPEN_STREAM(true, NEXT(fopen)(path, mode))
@@ -65,14 +65,14 @@ WRAP(int, fclose, FILE *stream) { return stream_closing(stream), NEXT(fclose)(st
 // With no path, libc opens the stream's own file again, which must not be a copy.
 static void before_reopen(const char *path, const char *mode, FILE *stream) {
     if (!path) copies_leave_descriptor(descriptor_of(stream));
-    if (!path && flags_of(mode, false) & O_WRONLY) changes_mark_descriptor(descriptor_of(stream), NULL);
+    if (!path && flags_of(mode, false) & O_WRONLY) changes_record_descriptor(descriptor_of(stream), NULL);
     stream_closing(stream);
 }
 
-#define REOPEN(name)                                                     \
-    WRAP(FILE *, name, const char *path, const char *mode, FILE *old) {  \
-        before_reopen(path, mode, old);                                  \
-        OPEN_STREAM(false, NEXT(name)(path, mode, old))                  \
+#define REOPEN(name)                                                    \
+    WRAP(FILE *, name, const char *path, const char *mode, FILE *old) { \
+        before_reopen(path, mode, old);                                 \
+        OPEN_STREAM(false, NEXT(name)(path, mode, old))                 \
     }
 
 REOPEN(freopen)
@@ -94,20 +94,20 @@ static void after_seek(struct open_file *file, FILE *stream, bool at_end) {
     if (at_end) usage_set_size(&file->usage, file->usage.position);
 }
 
-#define SEEK(name)                                                                \
-    WRAP(int, name, FILE *stream, off_t offset, int whence) {                     \
-        struct open_file *file = before_seek(stream, whence);                     \
-        int failed = NEXT(name)(stream, offset, whence);                          \
-        after_seek(file, stream, !failed && whence == SEEK_END && !offset);       \
-        return failed;                                                            \
+#define SEEK(name)                                                          \
+    WRAP(int, name, FILE *stream, off_t offset, int whence) {               \
+        struct open_file *file = before_seek(stream, whence);               \
+        int failed = NEXT(name)(stream, offset, whence);                    \
+        after_seek(file, stream, !failed && whence == SEEK_END && !offset); \
+        return failed;                                                      \
     }
 
-#define SET_POSITION(name)                                         \
-    WRAP(int, name, FILE *stream, const void *position) {          \
-        struct open_file *file = before_seek(stream, SEEK_SET);    \
-        int failed = NEXT(name)(stream, position);                 \
-        after_seek(file, stream, false);                           \
-        return failed;                                             \
+#define SET_POSITION(name)                                      \
+    WRAP(int, name, FILE *stream, const void *position) {       \
+        struct open_file *file = before_seek(stream, SEEK_SET); \
+        int failed = NEXT(name)(stream, position);              \
+        after_seek(file, stream, false);                        \
+        return failed;                                          \
     }
 
 SEEK(fseek)
@@ -158,13 +158,13 @@ static void after_read(struct open_file *file, const FILE *stream, bool got_noth
     if (got_nothing && stream->_flags & END_SEEN) file->ended = true;
 }
 
-#define READ(length, pass_on)                                                           \
-    {                                                                                   \
-        struct open_file *file = stream_file(stream);                                   \
-        file = file && LOAD(file->on_copy) ? before_read(file, stream, length) : NULL;  \
-        __auto_type result = pass_on;                                                   \
-        after_read(file, stream, (intptr_t)result <= 0);                                \
-        return result;                                                                  \
+#define READ(length, pass_on)                                                          \
+    {                                                                                  \
+        struct open_file *file = stream_file(stream);                                  \
+        file = file && LOAD(file->on_copy) ? before_read(file, stream, length) : NULL; \
+        __auto_type result = pass_on;                                                  \
+        after_read(file, stream, (intptr_t)result <= 0);                               \
+        return result;                                                                 \
     }
 
 #define READ_ITEMS(name, checked)                                                         \

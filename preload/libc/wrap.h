@@ -20,17 +20,17 @@ struct next {
 
 void next_resolve(struct next *next);
 
-#define NEXT_ENTRY(name)                                                                         \
-    ({                                                                                           \
+#define NEXT_ENTRY(name)                                                                                        \
+    ({                                                                                                          \
         static struct next entry __attribute__((used, section("next_symbols"), aligned(8))) = {#name, NULL, 0}; \
-        &entry;                                                                                  \
+        &entry;                                                                                                 \
     })
 
-#define NEXT(name)                                       \
-    ({                                                   \
-        struct next *next = NEXT_ENTRY(name);            \
-        if (!LOAD(next->resolved)) next_resolve(next);   \
-        (__typeof__(wrap_##name) *)next->address;        \
+#define NEXT(name)                                     \
+    ({                                                 \
+        struct next *next = NEXT_ENTRY(name);          \
+        if (!LOAD(next->resolved)) next_resolve(next); \
+        (__typeof__(wrap_##name) *)next->address;      \
     })
 
 // NULL until this library's constructors have run. It is for the functions that dlsym may itself call.

@@ -3,58 +3,58 @@
 
 uint32_t changes_seen;
 
-// Marks a regular file that the job is about to change, and moves this process's opens of it to the source.
+// Records as modified a regular file that the job is about to change, and moves this process's opens of it to the source.
 // The path is the one to open it by, since the folder through which they were made may have been renamed.
-void changes_mark(int folder, const char *path, const struct stat *status) {
-    mark_file(path, status);
+void changes_record(int folder, const char *path, const struct stat *status) {
+    modified_add_file(path, status);
     copies_leave_file(status->st_dev, status->st_ino, folder, path);
     changes_notice();
 }
 
-static void mark_open_file(int fd, const char *path, const struct stat *status) {
+static void record_open_file(int fd, const char *path, const struct stat *status) {
     char found[PATH_MAX];
     if (!path) {
         long length = SYS(readlinkat, AT_FDCWD, fd_path(fd).text, found, sizeof found - 1);
         found[length > 0 ? length : 0] = 0;
     }
-    changes_mark(AT_FDCWD, path ? path : found, status);
+    changes_record(AT_FDCWD, path ? path : found, status);
 }
 
-// As changes_mark, for a file that is open. The path, which is absolute, may be NULL.
-void changes_mark_descriptor(int fd, const char *path) {
+// As changes_record, for a file that is open. The path, which is absolute, may be NULL.
+void changes_record_descriptor(int fd, const char *path) {
     struct stat status;
     if (!board || scouting) return;
     if (!path) copies_leave_descriptor(fd);
-    if (SYS(fstat, fd, &status) == 0 && S_ISREG(status.st_mode)) mark_open_file(fd, path, &status);
+    if (SYS(fstat, fd, &status) == 0 && S_ISREG(status.st_mode)) record_open_file(fd, path, &status);
 }
 
-// Marks a descriptor's file, which has the given status, if the descriptor can write it.
-void changes_mark_writable(int fd, const struct stat *status) {
+// Records as modified a descriptor's file, which has the given status, if the descriptor can write it.
+void changes_record_writable(int fd, const struct stat *status) {
     long flags = S_ISREG(status->st_mode) ? SYS(fcntl, fd, F_GETFL) : -1;
-    if (flags >= 0 && (flags & O_ACCMODE) != O_RDONLY) mark_open_file(fd, NULL, status);
+    if (flags >= 0 && (flags & O_ACCMODE) != O_RDONLY) record_open_file(fd, NULL, status);
 }
 
-static void mark_if_shared(const struct maps_entry *entry, void *unused) {
+static void record_if_shared(const struct maps_entry *entry, void *unused) {
     (void)unused;
     struct stat status;
     if (entry->shared && entry->protection & PROT_WRITE && entry->start != (uintptr_t)board && entry->path[0] == '/' &&
         SYS(newfstatat, AT_FDCWD, entry->path, &status, 0) == 0 && S_ISREG(status.st_mode))
-        changes_mark(AT_FDCWD, entry->path, &status);
+        changes_record(AT_FDCWD, entry->path, &status);
 }
 
-// Marks the files that this process can write through a mapping.
-void changes_mark_mappings(void) { maps_each(mark_if_shared, NULL); }
+// Records as modified the files that this process can write through a mapping.
+void changes_record_mappings(void) { maps_each(record_if_shared, NULL); }
 
 static bool follows_source(const struct open_file *file) { return LOAD(file->on_copy) && !file->orphaned; }
 
 // Compares the source with the copy, and moves to it if they differ. Returns whether it moved.
 static bool recheck(struct open_file *file) {
     struct stat status;
-    int64_t began = now();
+    int64_t began = clock_now();
     uint32_t unfollowed = LOAD(board->unfollowed);
     long failed = SYS(newfstatat, AT_FDCWD, file->path, &status, 0);
-    if (!failed && !same_version(&status, &file->source) && copy_leave(file, AT_FDCWD, file->path)) return true;
-    file->checked = began, file->grace_end = now() + GRACE, file->unfollowed = unfollowed;
+    if (!failed && !slot_same_version(&status, &file->source) && copy_leave(file, AT_FDCWD, file->path)) return true;
+    file->checked = began, file->grace_end = clock_now() + GRACE, file->unfollowed = unfollowed;
     return false;
 }
 
@@ -62,7 +62,7 @@ static bool may_be_changed_by_child(const struct open_file *file) { return file-
 
 // A reader that has met the end before and tries again is waiting for more, and gets no grace.
 static bool trusted(const struct open_file *file) {
-    int64_t at = now();
+    int64_t at = clock_now();
     return at - file->checked <= file->source.trust * (SECOND / 1000) || (!file->ended && at < file->grace_end);
 }
 
@@ -72,7 +72,7 @@ void changes_review(void) {
     struct open_file *file;
     for (int cursor = 0; (file = file_next(&cursor));) {
         if (!follows_source(file)) continue;
-        if (marked(file->path, &file->source)) {
+        if (modified_has(file->path, &file->source)) {
             copy_leave(file, AT_FDCWD, file->path);
         } else if ((file->mapped || file->streamed) && may_be_changed_by_child(file)) {
             recheck(file);  // only a bare descriptor's next use is sure to be seen

@@ -1,4 +1,4 @@
-// Tells the children whose changes were marked from those that ran without the interposer.
+// Tells the children whose changes were recorded from those that ran without the interposer.
 //
 // A process is followed from when it forks or the interposer starts in it, until it calls exec.
 // When a child that was not followed has been waited for, every check of a source counts as too old.

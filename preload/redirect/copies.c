@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/file.h>
 
-bool same_version(const struct stat *status, const struct slot *slot) {
+bool slot_same_version(const struct stat *status, const struct slot *slot) {
     return status->st_size == slot->size && status->st_mtim.tv_sec * SECOND + status->st_mtim.tv_nsec == slot->modified &&
            status->st_ctim.tv_sec * SECOND + status->st_ctim.tv_nsec == slot->changed;
 }
@@ -14,7 +14,7 @@ struct open_file *copy_remember(int fd, const struct stat *copy, const char *pat
     struct open_file *file = file_create(fd, path, length);
     if (!file) return NULL;
     file->copy_inode = copy->st_ino, file->copy_written = copy->st_mtim, file->source = *slot;
-    file->checked = slot->checked, file->grace_end = now() + GRACE, file->unfollowed = LOAD(board->unfollowed);
+    file->checked = slot->checked, file->grace_end = clock_now() + GRACE, file->unfollowed = LOAD(board->unfollowed);
     STORE(file->on_copy, true);
     ADD(open_counts.on_copy, 1);
     return file;
@@ -83,7 +83,7 @@ uint64_t copy_serial(int fd) {
 static bool listed_stat(int fd, struct slot *slot) {
     uint64_t serial = copy_serial(fd);
     for (struct slot *other = board->slots; serial && other < board->slots + SLOTS; other++)
-        if (other->serial == serial && look_up(other->key, slot) == COPY && slot->serial == serial) return true;
+        if (other->serial == serial && slot_look_up(other->key, slot) == COPY && slot->serial == serial) return true;
     return false;
 }
 
@@ -108,7 +108,7 @@ static int open_source(const struct slot *slot, int folder, const char *path) {
     struct stat status;
     if (source < 0) return source;
     if (SYS(fstat, source, &status) == 0 && S_ISREG(status.st_mode) &&
-        (same_version(&status, slot) || (status.st_ino == slot->inode && !marked_deleted(slot) && !born_later(source, slot))))
+        (slot_same_version(&status, slot) || (status.st_ino == slot->inode && !modified_has_deleted(slot) && !born_later(source, slot))))
         return source;
     SYS(close, source);
     return -ENOENT;
@@ -178,8 +178,8 @@ bool copy_flock(int fd, int operation, int *error) {
     if (!*error) {
         // A writer may have held the lock since the copy was checked.
         struct stat status;
-        if (SYS(fstat, source, &status) == 0 && same_version(&status, &file->source))
-            file->lock = map(1, PROT_NONE, MAP_PRIVATE, source);
+        if (SYS(fstat, source, &status) == 0 && slot_same_version(&status, &file->source))
+            file->lock = sys_map(1, PROT_NONE, MAP_PRIVATE, source);
         if (!file->lock) move_to_source(file, file->source.serial, source);
     }
     SYS(close, source);

@@ -70,7 +70,7 @@ struct open_file *file_next(int *cursor) {
 static struct open_file *claim(int index) {
     struct open_file *file = LOAD(pool[index]);
     if (!file) {
-        struct open_file *made = map(sizeof *made, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+        struct open_file *made = sys_map(sizeof *made, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
         if (!made) return NULL;
         if (__atomic_compare_exchange_n(&pool[index], &file, made, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
             file = made;
@@ -150,9 +150,9 @@ void file_duplicated(int fd, int duplicate) {
 // Each wait is bounded, since a thread may be cancelled inside, or come back to it in a signal handler.
 
 static bool pause_until(int64_t *limit, int64_t patience) {
-    if (!*limit) *limit = now() + patience;
+    if (!*limit) *limit = clock_now() + patience;
     SYS(nanosleep, (&(struct timespec){.tv_nsec = 50000}), NULL);
-    return now() < *limit;
+    return clock_now() < *limit;
 }
 
 void gate_enter(void) {

@@ -71,12 +71,12 @@ static void inherit(int fd) {
     struct stat status;
     if (!stat_quietly(fd, &status)) return;
     if (status.st_mode == COPY_MODE) inherit_copy(fd, &status);
-    changes_mark_writable(fd, &status);
+    changes_record_writable(fd, &status);
 }
 
 // Call once, when this process has got the board.
 void inherit_all(bool mappings_too) {
     each_descriptor(inherit);
-    if (mappings_too) changes_mark_mappings();
+    if (mappings_too) changes_record_mappings();
     if (LOAD(open_counts.on_copy)) changes_review();
 }

@@ -15,23 +15,23 @@
 bool scouting;
 __thread bool fetching_sample;
 
-static bool resting(void) { return LOAD(board->resting) && !in_mode(TRACING); }
+static bool resting(void) { return LOAD(board->resting) && !board_in_mode(TRACING); }
 
-// The verdict on the file's family: the files in its folder that have its suffix.
+// The state of the file's family: the files in its folder that have its suffix.
 static enum state family_state(const struct name *name) {
     const char *end = name->text + name->length, *base = (char *)memrchr(name->text, '/', name->length) + 1;
     const char *dot = memrchr(base, '.', end - base), *suffix = dot ? dot : end;
     struct key folder = key_of(name->text, base - name->text), kind = key_of(suffix, end - suffix);
     struct slot slot;
-    return look_up((struct key){folder.low ^ kind.low, folder.high ^ kind.high}, &slot);
+    return slot_look_up((struct key){folder.low ^ kind.low, folder.high ^ kind.high}, &slot);
 }
 
 static enum state wait_for(enum event_kind kind, struct opening *opening, struct slot *slot) {
-    int64_t began = now();
-    enum state state = ask(kind, kind == DAMAGED ? slot->serial : 0, &opening->name, slot);
+    int64_t began = clock_now();
+    enum state state = slot_ask(kind, kind == DAMAGED ? slot->serial : 0, &opening->name, slot);
     if (state == NONE || state == COPY || state == SOURCE) {
         opening->waited |= state == NONE || slot->flags & LATE;
-        if (!scouting) ADD(board->counters[OPEN_WAIT], now() - began);
+        if (!scouting) ADD(board->counters[OPEN_WAIT], clock_now() - began);
     }
     return state;
 }
@@ -40,20 +40,20 @@ static enum state wait_for(enum event_kind kind, struct opening *opening, struct
 // The wait fetches nothing, so it counts as neither late nor missed.
 static enum state existing_copy(const struct name *name, struct slot *slot) {
     if (LOAD(board->no_copies) || !path_may_be_data(name)) return NONE;
-    return ask(ASK, UNKNOWN, name, slot);
+    return slot_ask(ASK, UNKNOWN, name, slot);
 }
 
-// The verdict on a file that is about to be read. DATA means data for which none came in time.
-static enum state verdict(struct opening *opening, struct slot *slot) {
+// The state of a file that is about to be read. DATA means data for which no answer came in time.
+static enum state file_state(struct opening *opening, struct slot *slot) {
     // A file's own slot costs each new worker a page fault, and the few slots of families do not.
     if (resting() && family_state(&opening->name) == LOCAL) return LOCAL;
-    enum state state = look_up(opening->name.key, slot);
+    enum state state = slot_look_up(opening->name.key, slot);
     if (state == LOCAL || state == IGNORE) return state;
-    if ((state == COPY || state == SOURCE) && fresh(slot, now())) return state;
+    if ((state == COPY || state == SOURCE) && slot_is_fresh(slot, clock_now())) return state;
     if (state == NONE || state == UNCACHED) {
         enum state family = family_state(&opening->name);
         bool named = fetching_sample || scouting;
-        if (family == NONE && !named) return state == UNCACHED && fresh(slot, now()) ? state : existing_copy(&opening->name, slot);
+        if (family == NONE && !named) return state == UNCACHED && slot_is_fresh(slot, clock_now()) ? state : existing_copy(&opening->name, slot);
         if (family == UNCACHED && !named) return family;
         state = family == UNCACHED ? NONE : family;
         if (state != DATA && state != NONE) return state;
@@ -80,7 +80,7 @@ static bool same_view(const struct name *name, struct slot *slot) {
     uint32_t user, group;
     if (LOAD(*device) != slot->device + 1 || !own_number(users, slot->user, &user) || !own_number(groups, slot->group, &group)) {
         struct stat real;
-        if (SYS(newfstatat, AT_FDCWD, name->text, &real, 0) < 0 || !same_version(&real, slot)) return false;
+        if (SYS(newfstatat, AT_FDCWD, name->text, &real, 0) < 0 || !slot_same_version(&real, slot)) return false;
         user = real.st_uid, group = real.st_gid;
         STORE(users[slot->user % OWNERS], (uint64_t)~slot->user << 32 | user);
         STORE(groups[slot->group % OWNERS], (uint64_t)~slot->group << 32 | group);
@@ -91,14 +91,14 @@ static bool same_view(const struct name *name, struct slot *slot) {
 }
 
 static bool usable(const struct name *name, struct slot *slot, bool follow) {
-    return !marked(name->text, slot) && (follow || !(slot->flags & THROUGH_LINK)) && same_view(name, slot);
+    return !modified_has(name->text, slot) && (follow || !(slot->flags & THROUGH_LINK)) && same_view(name, slot);
 }
 
 // A folder's descriptor may have outlived its name, so each path that starts from one gets a real stat.
 static bool same_file(int folder, const char *path, const struct slot *slot) {
-    struct stat facts;
+    struct stat info;
     return folder == AT_FDCWD || *path == '/' ||
-           (SYS(newfstatat, folder, path, &facts, 0) == 0 && facts.st_ino == slot->inode && same_version(&facts, slot));
+           (SYS(newfstatat, folder, path, &info, 0) == 0 && info.st_ino == slot->inode && slot_same_version(&info, slot));
 }
 
 // The size for usage_begin: 0 for a file that is local or no data, and while the engine rests.
@@ -118,7 +118,7 @@ static int64_t size_to_count(const struct opening *opening, const struct slot *s
 static int redirect(struct opening *opening, int folder, const char *path, int flags) {
     struct slot slot;
     opening->waited = opening->warm = false;
-    opening->state = verdict(opening, &slot);
+    opening->state = file_state(opening, &slot);
     opening->size = size_to_count(opening, &slot);
     uint32_t changes = LOAD(board->changes);
     for (int tries = 0; opening->state == COPY; tries++) {
@@ -137,8 +137,8 @@ static int redirect(struct opening *opening, int folder, const char *path, int f
 }
 
 static void tell(const struct opening *opening, int how, int fd) {
-    post(OPENED, how | (fetching_sample ? IN_SAMPLE : 0), fd, opening->name.text, opening->name.length);
-    if (in_mode(fetching_sample ? TRACING : TRACING | GUESSING)) trace_reads(fd, opening->name.key.low);
+    ring_post(OPENED, how | (fetching_sample ? IN_SAMPLE : 0), fd, opening->name.text, opening->name.length);
+    if (board_in_mode(fetching_sample ? TRACING : TRACING | GUESSING)) trace_reads(fd, opening->name.key.low);
 }
 
 static void report(const struct opening *opening, enum counter counter, int how, int fd) {
@@ -160,28 +160,28 @@ static int descriptor_named(const char *path) {
 static void before_write_open(struct opening *opening, int folder, const char *path, int flags) {
     opening->purpose = WRITING;
     if (descriptor_named(path) >= 0) copies_leave_descriptor(descriptor_named(path));
-    if (spell(&opening->name, folder, path)) {
-        mark(opening->name.key);
+    if (path_normalize(&opening->name, folder, path)) {
+        modified_add(opening->name.key);
     } else {
         opening->name.length = 0;
     }
     // The size by which another mount knows the file is about to be lost.
-    if (flags & O_TRUNC && !(flags & O_EXCL) && LOAD(board->published)) before_writing(folder, path);
+    if (flags & O_TRUNC && !(flags & O_EXCL) && LOAD(board->published)) changes_before_write(folder, path);
 }
 
-// Returns a descriptor for the file's copy, or -1 if the call is to be passed on and after_open called.
-int before_open(struct opening *opening, int folder, const char *path, int flags) {
+// Returns a descriptor for the file's copy, or -1 if the call is to be passed on and redirect_after_open called.
+int redirect_before_open(struct opening *opening, int folder, const char *path, int flags) {
     opening->purpose = UNWATCHED, opening->size = 0;
     if (!board || scouting || !path) return -1;
     changes_notice();
     if ((flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC) return before_write_open(opening, folder, path, flags), -1;
-    if (flags & ~PLAIN_FLAGS || !spell(&opening->name, folder, path)) return -1;
+    if (flags & ~PLAIN_FLAGS || !path_normalize(&opening->name, folder, path)) return -1;
     int fd = redirect(opening, folder, path, flags);
     if (fd >= 0) {
         report(opening, opening->waited ? LATES : HITS, FROM_COPY, fd);
         usage_begin(fd, &opening->name, opening->size);
     } else if (opening->state == NONE || opening->state == UNCACHED) {
-        if (in_mode(TRACING | GUESSING)) opening->purpose = WATCHED;
+        if (board_in_mode(TRACING | GUESSING)) opening->purpose = WATCHED;
     } else if (opening->state != IGNORE) {
         opening->purpose = READING;
     }
@@ -194,7 +194,7 @@ static bool in_memory(int fd) {
     unsigned char byte = 1;
     long got = SYS(preadv2, fd, (&(struct iovec){&byte, 1}), 1, 0, 0, READ_NOWAIT);
     if (got != -EOPNOTSUPP && got != -ENOSYS) return got != -EAGAIN;
-    void *page = map(1, PROT_READ, MAP_PRIVATE, fd);
+    void *page = sys_map(1, PROT_READ, MAP_PRIVATE, fd);
     if (page) {
         SYS(mincore, page, 1, &byte);
         SYS(munmap, page, 1);
@@ -212,14 +212,14 @@ static bool counts_as_hit(int fd) {
     return hit = in_memory(fd);
 }
 
-void after_open(struct opening *opening, int fd) {
+void redirect_after_open(struct opening *opening, int fd) {
     trace_reads(fd, 0);
     if (fd < 0) return;
     file_closing(fd);  // whatever had this number was closed unseen
     usage_begin(fd, &opening->name, opening->size);
     if (opening->purpose == UNWATCHED) return;
     if (opening->purpose == WRITING) {
-        changes_mark_descriptor(fd, opening->name.length ? opening->name.text : NULL);
+        changes_record_descriptor(fd, opening->name.length ? opening->name.text : NULL);
     } else if (opening->purpose == WATCHED) {
         if (ring_has_room()) tell(opening, UNKNOWN, fd);
     } else if (opening->state == LOCAL) {
@@ -232,28 +232,28 @@ void after_open(struct opening *opening, int fd) {
     }
 }
 
-// Gives the source's facts if the engine has them or is getting them. It never starts a fetch.
-bool known_facts(int folder, const char *path, bool follow, struct slot *slot) {
+// Gives the source's attributes if the engine has them or is getting them. It never starts a fetch.
+bool redirect_stat(int folder, const char *path, bool follow, struct slot *slot) {
     struct opening opening;
     opening.waited = false;
     if (!board || scouting || !LOAD(board->published) || !path || (folder != AT_FDCWD && *path != '/')) return false;
-    if (!spell(&opening.name, folder, path)) return false;
-    enum state state = look_up(opening.name.key, slot);
+    if (!path_normalize(&opening.name, folder, path)) return false;
+    enum state state = slot_look_up(opening.name.key, slot);
     if (state == PENDING) {
         state = wait_for(ASK, &opening, slot);
-    } else if (state == COPY && !fresh(slot, now())) {
+    } else if (state == COPY && !slot_is_fresh(slot, clock_now())) {
         return false;
     }
     return state == COPY && usable(&opening.name, slot, follow);
 }
 
 // Opens data as the job would, but without counting it as a read. Returns minus the error number on failure.
-int open_for_scout(const char *path) {
+int redirect_open_for_scout(const char *path) {
     struct opening opening;
-    int fd = spell(&opening.name, AT_FDCWD, path) ? redirect(&opening, AT_FDCWD, path, O_CLOEXEC) : -1;
+    int fd = path_normalize(&opening.name, AT_FDCWD, path) ? redirect(&opening, AT_FDCWD, path, O_CLOEXEC) : -1;
     if (fd >= 0) return fd;
-    struct stat facts;
-    long failed = SYS(newfstatat, AT_FDCWD, path, &facts, 0);
-    if (failed || !S_ISREG(facts.st_mode)) return failed ? failed : -EINVAL;
+    struct stat info;
+    long failed = SYS(newfstatat, AT_FDCWD, path, &info, 0);
+    if (failed || !S_ISREG(info.st_mode)) return failed ? failed : -EINVAL;
     return SYS(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
 }

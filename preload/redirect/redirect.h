@@ -59,10 +59,10 @@ extern struct open_counts {
 // redirect/redirect.c
 extern bool scouting;                  // this process is a scout, whose calls are not the job's
 extern __thread bool fetching_sample;  // this thread is inside a DataLoader's fetch
-int before_open(struct opening *opening, int folder, const char *path, int flags);
-void after_open(struct opening *opening, int fd);
-bool known_facts(int folder, const char *path, bool follow, struct slot *slot);
-int open_for_scout(const char *path);
+int redirect_before_open(struct opening *opening, int folder, const char *path, int flags);
+void redirect_after_open(struct opening *opening, int fd);
+bool redirect_stat(int folder, const char *path, bool follow, struct slot *slot);
+int redirect_open_for_scout(const char *path);
 
 // redirect/files.c
 extern int files_end;  // no descriptor at or above this has an open_file
@@ -85,7 +85,7 @@ void gate_open(const sigset_t *saved);
 static inline struct open_file *file_of(int fd) { return fd < LOAD(files_end) && !scouting ? file_at(fd) : NULL; }
 
 // redirect/copies.c
-bool same_version(const struct stat *status, const struct slot *slot);
+bool slot_same_version(const struct stat *status, const struct slot *slot);
 struct open_file *copy_remember(int fd, const struct stat *copy, const char *path, size_t length, const struct slot *slot);
 struct open_file *copy_with_status(const struct stat *status);
 int copy_open(const struct name *name, const struct slot *slot, int flags);
@@ -106,10 +106,10 @@ void mappings_move(const struct open_file *file, int source);
 // redirect/changes.c
 extern uint32_t changes_seen;
 void changes_review(void);
-void changes_mark(int folder, const char *path, const struct stat *status);
-void changes_mark_descriptor(int fd, const char *path);
-void changes_mark_writable(int fd, const struct stat *status);
-void changes_mark_mappings(void);
+void changes_record(int folder, const char *path, const struct stat *status);
+void changes_record_descriptor(int fd, const char *path);
+void changes_record_writable(int fd, const struct stat *status);
+void changes_record_mappings(void);
 void recheck_before_read(struct open_file *file, int fd, int64_t offset, size_t length);
 bool recheck_before_stat(struct open_file *file);
 
@@ -143,4 +143,4 @@ void trace_reads(int fd, uint64_t key);
 void trace_read(int fd, int64_t offset, ssize_t length);
 
 // libc/mutate.c
-void before_writing(int folder, const char *path);
+void changes_before_write(int folder, const char *path);

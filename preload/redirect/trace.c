@@ -16,8 +16,8 @@ static int traced_end;
 static void report_range(struct traced *file) {
     int64_t length = file->end - file->start;
     // After a fork, the range is for the parent to report.
-    if (length > 0 && file->reader == identity().process && ring_has_room())
-        post(READ, file->key, file->start, (const char *)&length, sizeof length);
+    if (length > 0 && file->reader == identity_of_thread().process && ring_has_room())
+        ring_post(READ, file->key, file->start, (const char *)&length, sizeof length);
     file->start = file->end = -1;
 }
 
@@ -40,7 +40,7 @@ void trace_read(int fd, int64_t offset, ssize_t length) {
     }
     if (offset != file->end) {
         report_range(file);
-        file->start = offset, file->reader = identity().process;
+        file->start = offset, file->reader = identity_of_thread().process;
     }
     file->end = offset + length;
 }

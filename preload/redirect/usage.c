@@ -69,7 +69,7 @@ void usage_report(struct open_file *file) {
     usage->counting = false;
     bool large = usage->size != UNKNOWN_SIZE || usage->farthest > SMALL_FILE_LIMIT;
     if (large && (usage->bytes || !usage->inherited) && ring_has_room())
-        post(USED, usage->bytes, usage->runs, file->path, file->path_length);
+        ring_post(USED, usage->bytes, usage->runs, file->path, file->path_length);
 }
 
 // Reports the files that are still open, and were never mapped, as the process ends.

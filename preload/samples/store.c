@@ -61,7 +61,7 @@ static struct key key_at(const uint8_t *bytes) {
     return key;
 }
 
-static void report(const char *what, struct key key) { post(DECODED, key.low, key.high, what, 1); }
+static void report(const char *what, struct key key) { ring_post(DECODED, key.low, key.high, what, 1); }
 
 static void sample_path(char *path, struct key key) {
     snprintf(path, PATH_ROOM, "%.1023s/%02x/%016llx", board->copies, (unsigned)(key.low % COPY_FOLDERS), key.low | SAMPLE_BIT);
@@ -85,16 +85,16 @@ static void set_uses(int fd, int64_t uses) { SYS(utimensat, fd, NULL, ((struct t
 // Whether there is a sample that is good for another use.
 EXPORT bool gofetch_sample_usable(const uint8_t *key, int64_t most_uses) {
     char path[PATH_ROOM];
-    struct stat facts;
+    struct stat info;
     sample_path(path, key_at(key));
-    return SYS(newfstatat, AT_FDCWD, path, &facts, 0) == 0 && (!facts.st_mtim.tv_sec || facts.st_mtim.tv_sec < most_uses);
+    return SYS(newfstatat, AT_FDCWD, path, &info, 0) == 0 && (!info.st_mtim.tv_sec || info.st_mtim.tv_sec < most_uses);
 }
 
 static bool read_whole(int fd, uint8_t *out, int64_t size, struct key key) {
-    int64_t began = now(), done = 0;
+    int64_t began = clock_now(), done = 0;
     for (long got = 1; done < size && (got > 0 || got == -EINTR); done += got > 0 ? got : 0) got = SYS(read, fd, out + done, size - done);
     if (!stays_in_memory(key)) {
-        ADD(board->counters[COLD_BYTES], done), ADD(board->counters[COLD_TIME], now() - began);
+        ADD(board->counters[COLD_BYTES], done), ADD(board->counters[COLD_TIME], clock_now() - began);
         SYS(fadvise64, fd, 0, 0, POSIX_FADV_DONTNEED);
     }
     if (done < size || size < HEADER) return false;
@@ -122,16 +122,16 @@ EXPORT int64_t gofetch_sample_read(const uint8_t *name, uint8_t *out, int64_t ro
     sample_path(path, key);
     int fd = *board->copies ? SYS(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK) : -1;
     if (fd < 0) return 0;
-    struct stat facts;
+    struct stat info;
     int64_t size = 0;
-    if (SYS(fstat, fd, &facts) == 0 && facts.st_uid == geteuid()) {
-        int64_t uses = most_uses ? facts.st_mtim.tv_sec : 0;
+    if (SYS(fstat, fd, &info) == 0 && info.st_uid == geteuid()) {
+        int64_t uses = most_uses ? info.st_mtim.tv_sec : 0;
         if (uses && uses >= most_uses) {
             size = 0;
-        } else if (facts.st_size > room && facts.st_size <= ENTRY_LIMIT) {
-            size = facts.st_size;
-        } else if (facts.st_size <= room && read_whole(fd, out + room - facts.st_size, facts.st_size, key)) {
-            size = facts.st_size;
+        } else if (info.st_size > room && info.st_size <= ENTRY_LIMIT) {
+            size = info.st_size;
+        } else if (info.st_size <= room && read_whole(fd, out + room - info.st_size, info.st_size, key)) {
+            size = info.st_size;
             if (uses) set_uses(fd, uses + 1);
             report("r", key);
             keep_heap();
@@ -157,7 +157,7 @@ static long write_draft(const char *path, const uint8_t *entry, int64_t size, in
 
 // Fills in an entry's sums and, if the credit allows, writes it for the engine to publish. With 0 uses, none are counted.
 EXPORT bool gofetch_sample_write(uint8_t *entry, int64_t size, bool prepared, int64_t uses) {
-    if (size < HEADER || size > ENTRY_LIMIT || now() - LOAD(board->heartbeat) > HEARTBEAT_LIMIT) return false;
+    if (size < HEADER || size > ENTRY_LIMIT || clock_now() - LOAD(board->heartbeat) > HEARTBEAT_LIMIT) return false;
     uint64_t *credit = &board->counters[CREDIT + prepared], left = LOAD(*credit);
     int64_t charge = (size + 4095) / 4096 * 4096 + 256;
     do {
@@ -171,9 +171,9 @@ EXPORT bool gofetch_sample_write(uint8_t *entry, int64_t size, bool prepared, in
     snprintf(path, sizeof path, "%.1023s/drafts-%02x/%016llx%016llx", board->copies, (unsigned)value(DRAFTS),
              (unsigned long long)key.low, (unsigned long long)key.high);
     long failure = write_draft(path, entry, size, uses);
-    if (!failure && post(DECODED, key.low, key.high, prepared ? "p" : "d", 1)) return true;
+    if (!failure && ring_post(DECODED, key.low, key.high, prepared ? "p" : "d", 1)) return true;
     if (!failure) SYS(unlinkat, AT_FDCWD, path, 0);
-    if (failure && failure != -EEXIST) post(DECODED, 0, -failure, "f", 1);
+    if (failure && failure != -EEXIST) ring_post(DECODED, 0, -failure, "f", 1);
     ADD(*credit, charge);
     return false;
 }

@@ -57,7 +57,7 @@ static int middle(void *argument) {
 // The job waits until the scout has its own offsets and memory, which the job could otherwise move first.
 static uint32_t await(struct start *start) {
     if (start->pid <= 0) return NOT_STARTED;
-    for (int64_t limit = now() + START_LIMIT; LOAD(start->state) == STARTING && now() < limit;)
+    for (int64_t limit = clock_now() + START_LIMIT; LOAD(start->state) == STARTING && clock_now() < limit;)
         SYS(futex, &start->state, FUTEX_WAIT, STARTING, (&(struct timespec){.tv_nsec = SECOND / 20}));
     uint32_t state = LOAD(start->state);
     if (state != STARTING) return state;
@@ -66,7 +66,7 @@ static uint32_t await(struct start *start) {
 }
 
 static uint32_t make_copy(struct launch *launch) {
-    launch->stacks = map(3 * STACK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1);
+    launch->stacks = sys_map(3 * STACK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1);
     if (!launch->stacks) return NOT_STARTED;
     sigset_t all, before;
     sigfillset(&all);

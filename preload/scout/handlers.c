@@ -61,7 +61,7 @@ bool start_timers(int64_t lifetime) {
 // Libraries forget their thread pools and free their locks in fork handlers, as libc does for malloc.
 // The filter answers this fork with 0 and makes no process, so the scout goes on as the child.
 void run_fork_handlers(struct start *start) {
-    STORE(start->handlers_began, now());
+    STORE(start->handlers_began, clock_now());
     in_handlers = true;
     set_timer(ticker, HANDLERS_TICK);
     if (fork() != 0) SYS(exit_group, 0);

@@ -59,7 +59,7 @@ static void free_maps(struct maps *maps) {
 
 static bool read_maps(struct maps *maps) {
     maps->capacity = 1 << 18;
-    maps->text = map(maps->capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    maps->text = sys_map(maps->capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     int fd = SYS(openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC);
     long got = -1;
     for (size_t length = 0; maps->text && (got = SYS(read, fd, maps->text + length, maps->capacity - length - 1)) > 0;) {
@@ -151,8 +151,8 @@ void reopen_unlocked(void) {
 // Readable files are borrowed rather than reopened: an open costs a round trip, and on
 // object-store mounts drops the pages that the job is reading.
 bool isolate_descriptors(void) {
-    borrowed = map(SCOUT_DESCRIPTORS * sizeof *borrowed, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-    files = map(SCOUT_DESCRIPTORS * sizeof *files, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    borrowed = sys_map(SCOUT_DESCRIPTORS * sizeof *borrowed, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    files = sys_map(SCOUT_DESCRIPTORS * sizeof *files, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     int null = SYS(openat, AT_FDCWD, "/dev/null", O_RDWR);
     struct listing listing;
     if (!borrowed || !files || null < 0 || !open_listing(&listing)) return false;
@@ -196,7 +196,7 @@ static bool remap_from_file(const struct mapping *m) {
 
 static bool copy(const struct mapping *m, size_t *allowance) {
     size_t size = m->end - m->start;
-    void *own = size <= *allowance ? map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1) : NULL;
+    void *own = size <= *allowance ? sys_map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1) : NULL;
     if (!own) return false;
     *allowance -= size;
     // The kernel does the copying, so that a page beyond its file's end is an error and no signal.

@@ -71,11 +71,11 @@ EXPORT void gofetch_consult(int (*callback)(int, const char *), int (*raise_in_p
     consult = callback, interrupt = raise_in_python, aborted = 0;
 }
 
-EXPORT int gofetch_open(const char *path) { return open_for_scout(path); }
+EXPORT int gofetch_open(const char *path) { return redirect_open_for_scout(path); }
 
 static int decide(int kind, int folder, const char *path) {
     struct name name;
-    if (!consult || consulting || !spell(&name, folder, path)) return GO_AHEAD;
+    if (!consult || consulting || !path_normalize(&name, folder, path)) return GO_AHEAD;
     if (!aborted) {
         consulting = true;
         int answer = consult(kind, name.text);

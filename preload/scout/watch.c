@@ -62,7 +62,7 @@ static void on_fault(int signal, siginfo_t *info, void *context) {
 }
 
 bool watch_faults(void) {
-    watches = map(WATCH_LIMIT * sizeof *watches, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    watches = sys_map(WATCH_LIMIT * sizeof *watches, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO};
     return watches && sigaction(SIGSEGV, &action, NULL) == 0 && sigaction(SIGBUS, &action, NULL) == 0;
 }

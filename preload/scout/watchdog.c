@@ -57,7 +57,7 @@ static bool may_go_on(void) {
         return false;
     }
     int64_t began = LOAD(start->handlers_began);
-    return !(began && now() - began > HANDLERS_LIMIT) && !LOAD(start->dismissed) && SYS(kill, job, 0) == 0;
+    return !(began && clock_now() - began > HANDLERS_LIMIT) && !LOAD(start->dismissed) && SYS(kill, job, 0) == 0;
 }
 
 static int watch(void *unused) {

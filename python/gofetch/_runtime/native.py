@@ -52,7 +52,7 @@ open_data = _declare(_blocking, "open", c_int, c_char_p)
 _attach = _declare(_quick, "attach", c_bool, c_char_p)
 _adopt = _declare(_quick, "adopt", None)
 _post = _declare(_quick, "post", None, c_int, c_int64, c_int64, c_char_p)
-_normalize = _declare(_quick, "spell", c_size_t, c_char_p, c_char_p)
+_normalize = _declare(_quick, "normalize", c_size_t, c_char_p, c_char_p)
 _send = _declare(_blocking, "send", c_bool, c_char_p, c_size_t)
 
 
