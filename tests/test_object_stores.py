@@ -1,9 +1,11 @@
 """Against rclone's S3 server on the loopback interface, and through its mount."""
 
+import http.server
 import os
 import random
 import shutil
 import socket
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -106,3 +108,33 @@ def test_a_store_that_is_down_leaves_the_mount(work, store, mount):
         run = read_in_job(work, [slow.path / file.name for file in store.files], *flags, env=store.env)
     assert run.stdout == digests(store.files)
     assert len(run.summary["notes"]) == 1 and "connection refused" in run.summary["notes"][0]
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_warm_asks_a_store_that_throttles_for_less(work, store, status):
+    """The store lists 200 objects, and serves none."""
+    listing = "".join(f"<Contents><Key>{i}</Key><Size>1</Size><ETag>e</ETag></Contents>" for i in range(200))
+    gets = []
+
+    class Throttling(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            lists = "list-type" in self.path
+            if not lists:
+                gets.append(self.path)
+            self.send_response(200 if lists else status)
+            self.end_headers()
+            self.wfile.write(f"<ListBucketResult>{listing}</ListBucketResult>".encode() if lists else b"")
+
+        def log_message(self, *_):
+            pass
+
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 256
+
+    with Server(("127.0.0.1", 0), Throttling) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        flags = "--s3-endpoint", f"http://127.0.0.1:{server.server_port}", "--max-inflight", "100"
+        result = ask(work, "warm", "s3://bucket", *flags, env=store.env, check=False)
+        server.shutdown()
+    assert f"status {status}" in result["error"]
+    assert len(gets) < 200

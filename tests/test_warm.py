@@ -1,8 +1,10 @@
+import contextlib
 import json
 import os
 import pty
 import shutil
 import signal
+import sqlite3
 import subprocess
 
 import pytest
@@ -247,3 +249,25 @@ def test_clear_spares_what_is_leased(work, data):
         finally:
             data.heal()
     assert (warm.returncode, len(copies(work))) == (0, 40)
+
+
+def test_a_database_that_a_job_reads_evicts_no_warmed_copy(work, tmp_path, mount):
+    write_blobs(tmp_path / "data" / "files", 12, 100_000)
+    with contextlib.closing(sqlite3.connect(tmp_path / "data" / "labels.sqlite")) as database, database:
+        database.execute("create table labels as select randomblob(400000)")
+    slow = mount(backdate(tmp_path / "data"))
+    size = "--cache-size", "1400kB"
+    gofetch(work, "warm", slow.path / "files", *size)
+    warmed = copies(work)
+    run = read_in_job(work, [slow.path / "labels.sqlite"] * 2, *size)
+    assert run.stdout == digests([slow.source / "labels.sqlite"] * 2)
+    assert slow.stats().paths["labels.sqlite"].bytes_by["gofetch"] > 0
+    assert copies(work) == warmed and len(warmed) == 12
+
+
+def test_a_mount_that_keeps_failing_is_not_asked_for_every_file(work, tmp_path, mount):
+    slow = mount(write_blobs(tmp_path / "data", 400), lookup=0, read=0)
+    slow.break_reads("eio")
+    result = ask(work, "warm", slow.path, "--max-inflight", "32", check=False)
+    assert "100 failures in a row" in result["error"]
+    assert slow.stats().total.opens <= 100 + 32

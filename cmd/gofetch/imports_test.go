@@ -4,6 +4,7 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -62,5 +63,23 @@ func TestImportsGoOneWayAndEachPackageSaysItsJob(t *testing.T) {
 		if !ok {
 			t.Errorf("package %s has no doc comment", name)
 		}
+	}
+}
+
+// Some file systems and sandboxes refuse statx, and only host.Statx falls back.
+func TestStatxIsCalledInOnePlace(t *testing.T) {
+	var callers []string
+	err := filepath.WalkDir("../../internal", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		text, err := os.ReadFile(path)
+		if strings.Contains(string(text), "unix.Statx(") || strings.Contains(string(text), "SYS_STATX") {
+			callers = append(callers, path)
+		}
+		return err
+	})
+	if err != nil || !slices.Equal(callers, []string{"../../internal/host/stat.go"}) {
+		t.Errorf("%q, %v", callers, err)
 	}
 }

@@ -41,7 +41,9 @@ type callbacks struct {
 func newParts(board *protocol.Board, options fetch.Options, to callbacks) parts {
 	s, l := &options.Settings, &options.Settings.Learning
 	options.Board, options.Note = board, to.note
-	p := parts{fetcher: fetch.New(options), note: to.note, observing: s.Metrics.Observe}
+	var p parts
+	options.InUse = func(path string) bool { return p.readahead.Holds(path) }
+	p = parts{fetcher: fetch.New(options), note: to.note, observing: s.Metrics.Observe}
 	p.readahead = readahead.New(board, readahead.Options{Source: p.fetcher, Note: to.note, Quiet: to.quiet})
 	p.meter = measure.New(board, measure.Options{MaxInflight: int(s.MaxInflight), MaxBandwidth: int64(s.MaxBandwidth), Observe: s.Metrics.Observe})
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -205,18 +206,13 @@ func TestAMountedBucketIsReadFromItsStoreUnlessThatFailsOrDisagrees(t *testing.T
 
 func TestFilesOnAStreamingMountCostTheirBytesOnce(t *testing.T) {
 	const files, size = 12, 4 << 20
-	folder, point := t.TempDir(), t.TempDir()
+	folder := t.TempDir()
 	for i := range files {
 		sourcetest.Write(t, fmt.Sprint(folder, "/", i), size)
 	}
-	mount, err := slowfs.Mount(folder, point, slowfs.Options{
-		TTL: time.Hour, Forget: true, Delays: slowfs.Delays{Read: 200 * time.Millisecond}, Streaming: &slowfs.Streaming{InFlight: slowfs.UsualInFlight},
+	mount, point := mountSlowly(t, folder, slowfs.Options{
+		Forget: true, Delays: slowfs.Delays{Read: 50 * time.Millisecond}, Streaming: &slowfs.Streaming{InFlight: slowfs.UsualInFlight},
 	})
-	if errors.Is(err, slowfs.ErrUnavailable) {
-		t.Skip(err)
-	}
-	must(t, err)
-	defer func() { must(t, mount.Close()) }()
 	f := start(t, 1<<30)
 	for i := range files {
 		r := request(fmt.Sprint(point, "/", i), fetch.Prefetch)
@@ -246,4 +242,33 @@ func TestAWarmLoadsWhatIsMissing(t *testing.T) {
 			t.Fatalf("%+v", result)
 		}
 	}
+}
+
+func TestACopyAndTheJobShareThePagesOfAFileThatIsInUse(t *testing.T) {
+	const size = 20 << 20
+	folder := t.TempDir()
+	sourcetest.Write(t, folder+"/file", size)
+	mount, point := mountSlowly(t, folder, slowfs.Options{Delays: slowfs.Delays{Read: 2 * time.Millisecond}})
+	job, err := os.Open(point + "/file")
+	must(t, err)
+	defer job.Close()
+	f := startWith(t, 1<<30, func(o *fetch.Options) { o.InUse = func(string) bool { return true } })
+	_, err = io.CopyN(io.Discard, job, size/2)
+	must(t, err)
+	want(t, f, request(job.Name(), fetch.Prefetch), fetch.Copied, size)
+	_, err = io.Copy(io.Discard, job)
+	if must(t, err); mount.Stats().Total.Bytes > size {
+		t.Errorf("the mount gave %d bytes of %d", mount.Stats().Total.Bytes, size)
+	}
+}
+
+func mountSlowly(t *testing.T, folder string, options slowfs.Options) (mount *slowfs.FS, point string) {
+	point, options.TTL = t.TempDir(), time.Hour
+	mount, err := slowfs.Mount(folder, point, options)
+	if errors.Is(err, slowfs.ErrUnavailable) {
+		t.Skip(err)
+	}
+	must(t, err)
+	t.Cleanup(func() { must(t, mount.Close()) })
+	return mount, point
 }

@@ -40,6 +40,8 @@ type Options struct {
 	Note func(string)
 	// AllRemote treats every mount as remote, so that tests and benchmarks can copy local files.
 	AllRemote bool
+	// InUse reports whether the job has a large file open at its source. It may be nil.
+	InUse func(path string) bool
 	// Warming is nil for an engine.
 	Warming *Warming
 	// Objects, unless nil, stands in for the object store.
@@ -106,6 +108,12 @@ func New(o Options) *Fetcher {
 		f.note = func(string) {}
 	}
 	f.mounts.init(o.Settings, o.AllRemote)
+	if o.InUse != nil {
+		// The lane that asks has its place within the limits already.
+		f.posix.SharesPages = func(file *source.File) bool {
+			return o.InUse(file.Path) && f.mounts.keepsPages(file, func() error { return touch(file.Path) })
+		}
+	}
 	f.open = openfiles.New(o.Board)
 	f.limits = source.NewLimits(int(o.Settings.MaxInflight), int64(o.Settings.MaxBandwidth))
 	f.localLimits = source.NewLimits(min(max(int(o.Settings.MaxInflight)/4, 2), 64), 0)

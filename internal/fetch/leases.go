@@ -3,7 +3,7 @@ package fetch
 import "gofetch/internal/cache/disk"
 
 // Renew takes released leases again, in one turn at the cache's index. It is true for a lease whose
-// copy is still there and whose pages are still on the ledger. For the others nothing is held.
+// copy is still there and whose pages are still on the ledger. For the others nothing is leased.
 func (f *Fetcher) Renew(leases []Lease) []bool {
 	store := f.Store()
 	if store == nil {
@@ -15,14 +15,14 @@ func (f *Fetcher) Renew(leases []Lease) []bool {
 			wanted[i] = lease.Lease
 		}
 	}
-	held := store.Renew(wanted)
+	leased := store.Renew(wanted)
 	for i, lease := range leases {
-		if held[i] && !f.memory.Hold(lease.ID, store.Path(lease.Serial)) {
+		if leased[i] && !f.memory.Hold(lease.ID, store.Path(lease.Serial)) {
 			store.Release(lease.Lease)
-			held[i] = false
+			leased[i] = false
 		}
 	}
-	return held
+	return leased
 }
 
 // Release ends a lease, and ranks its copy for eviction. Like all below, it does no I/O.

@@ -37,7 +37,7 @@ const (
 	Inspect
 	// Survey prepares a Warm: it finds where the bytes would come from, and leases a valid copy. It reads and evicts nothing.
 	Survey
-	// Warm copies a remote file and loads MaxLoad bytes. Unlike Prefetch it never settles for memory
+	// Warm copies a remote file and loads MaxLoad bytes. Unlike Prefetch it never falls back on memory
 	// where a copy cannot be made, and says why in Result.Err.
 	Warm
 )

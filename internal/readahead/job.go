@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -45,12 +44,15 @@ func (d descriptor) position(path string) (at int64, open bool) {
 	if target, err := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", d.pid, d.fd)); err != nil || target != path {
 		return 0, false
 	}
-	info, _ := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%d", d.pid, d.fd)) // a closed one has no fields
-	fields := strings.Fields(string(info))
-	if len(fields) < 2 || fields[0] != "pos:" {
+	process, err := procfs.NewProc(d.pid)
+	if err != nil {
 		return 0, false
 	}
-	at, err := strconv.ParseInt(fields[1], 10, 64)
+	info, err := process.FDInfo(strconv.Itoa(d.fd))
+	if err != nil {
+		return 0, false
+	}
+	at, err = strconv.ParseInt(info.Pos, 10, 64)
 	return at, err == nil
 }
 

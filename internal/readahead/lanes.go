@@ -2,8 +2,6 @@ package readahead
 
 import (
 	"context"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/cache/pagecache"
+	"gofetch/internal/source"
 )
 
 // A lane reads one run of a file in order. On a streaming mount each handle has one HTTP stream, and
@@ -90,7 +89,7 @@ func (hs *handles) close() int64 {
 	return int64(max(len(hs.all)-1, 0))
 }
 
-func (f *file) onFUSE() bool { return f.remote && strings.HasPrefix(f.info.Mount.Type, "fuse") }
+func (f *file) onFUSE() bool { return f.remote && f.info.Mount.IsFUSE() }
 
 // openLanesOnce opens all further handles at once, since each open may drop what has been loaded.
 // Only a FUSE server can tell handles apart.
@@ -205,9 +204,6 @@ func (f *file) missing(fd int, offset, length int64) int64 {
 	return length
 }
 
-// streamingTypes need no test. Mountpoint, and gcsfuse under GKE's driver, have the bare type "fuse".
-var streamingTypes = []string{"fuse", "fuse.rclone", "fuse.gcsfuse", "fuse.mountpoint-s3", "fuse.goofys", "fuse.geesefs"}
-
 // streamTest is the answer for one mount.
 type streamTest struct {
 	mu             sync.Mutex
@@ -235,7 +231,7 @@ func (f *file) streamsOnce() bool {
 
 // knownToStream answers without opening the file, if it can.
 func (f *file) knownToStream() (streams, known bool) {
-	if !f.onFUSE() || slices.Contains(streamingTypes, f.info.Mount.Type) {
+	if !f.onFUSE() || source.Streams(f.info.Mount) {
 		return f.onFUSE(), true
 	}
 	entry, found := f.reader.streaming.Load(f.info.Mount)

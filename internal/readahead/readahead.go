@@ -118,6 +118,14 @@ func (r *Reader) Hold(path string, pid, fd int) {
 	}
 }
 
+// Holds reports whether the job has a file open or mapped at its source, as far as is known.
+func (r *Reader) Holds(path string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f := r.files[path]
+	return f != nil && f.watched
+}
+
 // Range loads what is missing of a part of a file, and returns how many bytes that was.
 // It loads nothing once the file's earlier ranges have been lost too often. A failed read has been counted already.
 func (r *Reader) Range(ctx context.Context, path string, offset, length int64) (bytesRead int64, err error) {

@@ -12,8 +12,8 @@ import (
 	"gofetch/internal/protocol"
 )
 
-// linger gives the Reader time to do what it should not.
-func linger() { time.Sleep(300 * time.Millisecond) }
+// allowTime gives the Reader time to do what it should not.
+func allowTime() { time.Sleep(300 * time.Millisecond) }
 
 func TestAPlannedFileIsReadOnceOnAMountThatForgetsPages(t *testing.T) {
 	t.Parallel()
@@ -23,7 +23,7 @@ func TestAPlannedFileIsReadOnceOnAMountThatForgetsPages(t *testing.T) {
 	r.await("the whole file", func() bool { return r.warmed() == 16*mib })
 	r.Hold(r.path, 0, 0) // the next epoch's plan
 	r.jobReads(fd, 0, 16*mib)
-	linger()
+	allowTime()
 	r.atMost("bytes served", r.served(), 16*mib)
 	if r.Bytes() != 16*mib || len(r.noted()) > 0 {
 		t.Errorf("%d bytes of memory are taken, with notes %q", r.Bytes(), r.noted())
@@ -37,13 +37,13 @@ func TestALargePlannedFileIsLoadedOnlyAsTheJobUsesIt(t *testing.T) {
 	fd := r.jobOpens()
 	r.Hold(r.path, 0, 0)
 	r.await("the allowance", func() bool { return r.warmed() > allowance-step })
-	linger()
+	allowTime()
 	r.atMost("bytes loaded for an idle job", r.warmed(), allowance)
 	for offset := int64(0); offset < size; offset += step {
 		r.jobReads(fd, offset, 64<<10)
 	}
 	r.await("the rest", func() bool { return r.served() >= size })
-	linger()
+	allowTime()
 	r.atMost("bytes served", r.served(), size)
 }
 
@@ -61,7 +61,7 @@ func TestAFewRecordsDoNotCostTheFile(t *testing.T) {
 		}
 		return r.warmed() > 0
 	})
-	linger()
+	allowTime()
 	r.atMost("bytes loaded", r.warmed(), 2*unplannedFactor*used)
 }
 
@@ -89,7 +89,7 @@ func TestLoadingStopsWhenEachOpenDropsIt(t *testing.T) {
 	r.Hold(r.path, 0, 0)
 	r.await("a note", func() bool { return len(r.noted()) > 0 })
 	r.Hold(r.path, 0, 0)
-	linger()
+	allowTime()
 	r.atMost("bytes served", r.served(), 2*size)
 	if notes := r.noted(); r.Bytes() != 0 || len(notes) != 1 || !strings.Contains(notes[0], "dropped before they are used") {
 		t.Errorf("%d bytes of memory are taken, with notes %q", r.Bytes(), notes)
@@ -185,7 +185,7 @@ func TestASequentialReaderIsFollowed(t *testing.T) {
 		read += int64(n)
 		return r.warmed() > mib
 	})
-	linger()
+	allowTime()
 	r.atMost("bytes served", r.served(), read+min(2*read, 4*mib)+4096)
 }
 

@@ -23,7 +23,7 @@ const (
 	// On a mount that forgets pages, loading waits until the job has not opened the file for opensOver.
 	opensOver = 150 * time.Millisecond
 	// After so long a wait the summary says so.
-	opensPatience = 2 * time.Second
+	opensNoteAfter = 2 * time.Second
 )
 
 // whole loads a file that fits in memory. A round lasts until what it has loaded is lost.
@@ -95,7 +95,7 @@ func (w *whole) awaitsOpens(job jobUse) bool {
 	if w.waitingSince.IsZero() {
 		w.waitingSince = time.Now()
 	}
-	if time.Since(w.waitingSince) > opensPatience {
+	if time.Since(w.waitingSince) > opensNoteAfter {
 		w.file.noteLoss()
 	}
 	return true

@@ -10,13 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/host"
-	"gofetch/internal/protocol"
 )
 
 const (
 	// FileStripe is Lanes.Stripe for files on a mount.
 	FileStripe = 512 << 10
-	// streamLane is the shortest lane on a mount that streams. Such a mount reads up to 16 MiB past a lane's end.
+	// streamLane is the shortest lane on a bucket's mount, which reads up to 16 MiB past a lane's end.
 	streamLane = 32 << 20
 	// streamRead is the most that every FUSE mount takes in one request. The parts of a longer read may reach it out of order.
 	streamRead = 128 << 10
@@ -25,19 +24,23 @@ const (
 // Mounts is the Backend for absolute paths. Its zero value is ready for use.
 type Mounts struct {
 	Places
+	// SharesPages, if set, reports whether the job wants the pages of a large file too. Its Readers
+	// then go through the page cache and leave their pages there, so that the source gives each byte once.
+	SharesPages func(*File) bool
+
 	meters sync.Map // host.Mount to *Meter
 }
 
 // Streams reports whether a mount is known to keep one download for each handle, which a read out
-// of order abandons. Kubernetes drivers mount buckets with no name after "fuse".
-func Streams(m host.Mount) bool { return m.ShowsBucket() || m.Type == "fuse" }
+// of order abandons. Kubernetes drivers mount buckets with no name after "fuse". s3fs fetches ranges into a file of its own.
+func Streams(m host.Mount) bool { return m.Type == "fuse" || m.Type != "fuse.s3fs" && m.ShowsBucket() }
 
 // lanes says how the files of a remote mount are read in parallel.
 func (m *Mounts) lanes(mount host.Mount) Lanes {
 	meter, known := m.meters.Load(mount)
 	if !known {
 		fresh := &Meter{}
-		if Streams(mount) {
+		if Streams(mount) || mount.ShowsBucket() {
 			fresh.leastLane = streamLane
 		}
 		meter, _ = m.meters.LoadOrStore(mount, fresh)
@@ -56,7 +59,7 @@ func (m *Mounts) Open(_ context.Context, file *File) (Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &fileReader{fd: fd, path: file.Path, stat: file.Stat, mount: file.Mount, mounts: m}, nil
+	return &fileReader{fd: fd, file: file, mounts: m}, nil
 }
 
 // Open opens a file for reading, as a raw descriptor. It does not wait if the file has become a pipe.
@@ -74,25 +77,35 @@ func Open(path string) (int, error) {
 
 type fileReader struct {
 	fd     int
-	path   string
-	stat   protocol.Stat
-	mount  host.Mount
+	file   *File
 	mounts *Mounts
 	// direct says that reads pass the page cache by, and refused that the mount has not allowed that.
 	direct, refused bool
 	streams         bool
+	// sharing says that the job needs the same pages.
+	sharing bool
 }
 
-func (r *fileReader) Lanes() Lanes { return r.mounts.lanes(r.mount) }
+func (r *fileReader) Lanes() Lanes { return r.mounts.lanes(r.file.Mount) }
 
 // prepare turns the page cache off where it would cost requests. On FUSE the kernel's readahead
 // reaches the mount out of order and runs into the next lane, and each open may drop pages that
 // another lane has not yet copied. A whole file on a mount that does not stream gains from it.
 func (r *fileReader) prepare(length int64) {
-	r.streams = Streams(r.mount)
-	partial := length < r.stat.Size
-	if !r.direct && !r.refused && r.mount.IsFUSE() && (partial || r.streams && length > streamRead/8) {
+	r.streams = Streams(r.file.Mount)
+	partial := length < r.file.Stat.Size
+	if !r.direct && !r.refused && !r.sharing && r.file.Mount.IsFUSE() && (partial || r.streams && length > streamRead/8) {
 		r.setDirect(true)
+	}
+}
+
+// share starts to share pages with the job. Not on a mount that streams, where each gap in what is read costs a new stream.
+func (r *fileReader) share() {
+	if r.sharing || r.streams || r.file.Stat.Size <= FileStripe || r.mounts.SharesPages == nil {
+		return
+	}
+	if r.sharing = r.mounts.SharesPages(r.file); r.sharing && r.direct {
+		r.setDirect(false)
 	}
 }
 
@@ -114,7 +127,7 @@ func (r *fileReader) Range(ctx context.Context, offset, length int64) (io.ReadCl
 func (r *fileReader) Piece(ctx context.Context, into []byte, offset int64) error {
 	size := int64(len(into))
 	r.prepare(size)
-	if size < r.stat.Size && !r.direct {
+	if size < r.file.Stat.Size && !r.direct {
 		_ = unix.Fadvise(r.fd, 0, 0, unix.FADV_RANDOM) // what follows may be another machine's to read
 	}
 	piece := &fileRange{r, ctx, offset, offset, offset + size}
@@ -133,7 +146,7 @@ func (r *fileReader) Finish() error {
 func (r *fileReader) unchanged() error {
 	// Asking for the access time, which the reads made stale, would cost a round trip.
 	after, err := stat(r.fd, "", unix.AT_EMPTY_PATH, unix.STATX_MODE|unix.STATX_SIZE|unix.STATX_MTIME|unix.STATX_CTIME)
-	if err == nil && version(&after) != version(&r.stat) {
+	if err == nil && version(&after) != version(&r.file.Stat) {
 		return ErrChanging
 	}
 	return err
@@ -154,6 +167,7 @@ func (r *fileRange) Read(data []byte) (int, error) {
 	if err := r.ctx.Err(); err != nil {
 		return 0, err
 	}
+	r.share()
 	if r.at-r.kept >= dropEvery {
 		r.dropPages()
 	}
@@ -169,7 +183,7 @@ func (r *fileRange) Read(data []byte) (int, error) {
 		r.setDirect(false) // the mount hands reads to a disk, which wants them aligned
 		return 0, nil
 	case err != nil:
-		return 0, &os.PathError{Op: "read", Path: r.path, Err: err}
+		return 0, &os.PathError{Op: "read", Path: r.file.Path, Err: err}
 	case n == 0:
 		return 0, ErrChanging
 	}
@@ -178,7 +192,7 @@ func (r *fileRange) Read(data []byte) (int, error) {
 }
 
 func (r *fileRange) dropPages() {
-	if !r.direct && r.at > r.kept {
+	if !r.direct && !r.sharing && r.at > r.kept {
 		_ = unix.Fadvise(r.fd, r.kept, r.at-r.kept, unix.FADV_DONTNEED)
 	}
 	r.kept = r.at

@@ -30,7 +30,8 @@ var (
 type Backend interface {
 	// Stat describes a file, following links. Where fresh is not nil and says so, no cached attributes are used.
 	Stat(ctx context.Context, name string, fresh func(Place) bool) (File, error)
-	// Open returns a handle on the version of a file that Stat or List described. The handle serves one lane.
+	// Open returns a handle on the version of a file that Stat or List described. The handle serves one lane,
+	// and the File must not change while it is open.
 	Open(ctx context.Context, file *File) (Reader, error)
 	// List visits a folder's entries in their stored order until visit returns false. Unless after is empty, it
 	// starts behind the entry of that name. A source without real folders gives all files below, by names with slashes.

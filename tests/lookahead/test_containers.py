@@ -57,6 +57,7 @@ def test_one_that_fits_is_fetched_whole(jobs, name, early):
     run = jobs.compare(script(name, early))
     assert run.summary["notes"] == []
     assert_the_engine_read_it(jobs)
+    assert jobs.mount.stats().total.bytes <= 1.35 * COUNT * ROW, "it was read twice"
 
 
 @pytest.mark.parametrize("name", ["memmap", "descriptor", "hdf5", "chunked hdf5", "arrow", "parquet", "zip"])
@@ -86,3 +87,15 @@ def test_finding_small_rows_does_not_read_them(jobs):
     jobs.compare(body, "--memory-size", "8MiB", "--cache-size", "0")
     total = jobs.mount.stats().total
     assert total.job_bytes <= 0.15 * total.bytes, total
+
+
+def test_one_that_is_mapped_anew_for_each_sample_is_not_read_over_and_over(jobs):
+    """Each open makes the mount forget the file's pages."""
+    body = """
+        path = ROOT + "/containers/rows.npy"
+        loader = DataLoader(Indexed(lambda i: np.array(np.load(path, mmap_mode="r")[i])), 2, shuffle=True)
+        train(loader, every=32)
+    """
+    jobs.compare(body)
+    total = jobs.mount.stats().total
+    assert total.bytes_by["gofetch"] <= 2.2 * COUNT * ROW, total

@@ -11,8 +11,8 @@ import (
 	"gofetch/internal/source"
 )
 
-// leasePatience bounds the wait for a node that is alive but stuck. It is below the job's own wait for a file.
-const leasePatience = 2 * leaseTime
+// leaseWait bounds the wait for a node that is alive but stuck. It is below the job's own wait for a file.
+const leaseWait = 2 * leaseTime
 
 // Wrap returns a backend whose files are read by way of the store, if they have a name that holds across machines.
 // An object in a bucket must have been described by Stat, since a listing does not show that it may be read.
@@ -139,17 +139,17 @@ func (r *reader) chunk(ctx context.Context, start, size int64, writing *sync.Wai
 	return payload, err
 }
 
-// duty is what a node owes the store after it has read a chunk from the source.
-type duty int
+// followUp is what a node does in the store after it has read a chunk from the source.
+type followUp int
 
 const (
-	readOnly duty = iota
+	readOnly followUp = iota
 	overwrite
 	leased
 )
 
 // seek returns a chunk, waiting for it while another node has the lease.
-func (t *Tier) seek(ctx context.Context, l *link, k key, size int64) ([]byte, duty) {
+func (t *Tier) seek(ctx context.Context, l *link, k key, size int64) ([]byte, followUp) {
 	began, waited := time.Now(), false
 	for l != nil && ctx.Err() == nil {
 		var value []byte
@@ -178,12 +178,12 @@ func (t *Tier) seek(ctx context.Context, l *link, k key, size int64) ([]byte, du
 }
 
 // missed decides what to do about a key that holds no entry, or else that it is worth waiting for.
-func (t *Tier) missed(l *link, k key, value []byte, waited time.Duration) (next duty, decided bool) {
+func (t *Tier) missed(l *link, k key, value []byte, waited time.Duration) (next followUp, decided bool) {
 	switch {
 	case value != nil && string(value) != lease:
 		t.counters.Corrupt.Add(1)
 		return overwrite, true
-	case waited > leasePatience:
+	case waited > leaseWait:
 		return overwrite, true
 	case value != nil:
 		return readOnly, false
@@ -203,7 +203,7 @@ func (t *Tier) keepLease(l *link, k key) (stop func()) {
 	var timer *time.Timer
 	mu.Lock()
 	defer mu.Unlock()
-	until := time.Now().Add(leasePatience)
+	until := time.Now().Add(leaseWait)
 	timer = time.AfterFunc(leaseTime/3, func() {
 		mu.Lock()
 		defer mu.Unlock()

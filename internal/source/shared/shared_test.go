@@ -239,7 +239,7 @@ func TestARequestIsGivenUpOnceTheLinkIsSilent(t *testing.T) {
 	for busyFor, want := range map[time.Duration]time.Duration{0: 2 * time.Second, time.Second: 3 * time.Second, time.Minute: 6 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {
 			l, began := &link{ctx: t.Context()}, time.Now()
-			ctx, done := l.patient(2 * time.Second)
+			ctx, done := l.untilSilent(2 * time.Second)
 			defer done()
 			for ctx.Err() == nil && time.Since(began) < busyFor {
 				pause(ctx, time.Second/8)

@@ -18,9 +18,9 @@ import (
 const (
 	// retryEvery is how soon, on average, a store that is down or full is tried again.
 	retryEvery = time.Second
-	// chunksHeld bounds the memory of chunks on their way, in chunks of the largest size.
-	chunksHeld  = 32
-	sampleLimit = 32 << 20
+	// chunksInMemory bounds the memory of chunks on their way, in chunks of the largest size.
+	chunksInMemory = 32
+	sampleLimit    = 32 << 20
 )
 
 // Tier is one machine's use of the shared store. It is safe for concurrent use, and a nil Tier shares nothing.
@@ -54,9 +54,9 @@ type link struct {
 	heard atomic.Pointer[time.Time] // when a request last succeeded
 }
 
-// patient returns a context for one request. It ends once the link has been silent for the timeout, so a
+// untilSilent returns a context for one request. It ends once the link has been silent for the timeout, so a
 // store that is only busy stays in use. A silent shard beside others that answer gets three times as long.
-func (l *link) patient(timeout time.Duration) (context.Context, func()) {
+func (l *link) untilSilent(timeout time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(l.ctx)
 	limit := time.Now().Add(3 * timeout)
 	var check func()
@@ -107,7 +107,7 @@ func New(settings config.Settings, counters *protocol.SharedCounters, note func(
 	if len(s.Store.Servers) == 0 {
 		t.dial, t.chunk, t.timeout = func() (store, error) { return dialBucket(settings) }, bucketChunk, bucketTimeout
 	}
-	t.memory = semaphore.NewWeighted(chunksHeld * t.chunk)
+	t.memory = semaphore.NewWeighted(chunksInMemory * t.chunk)
 	return t
 }
 
@@ -143,8 +143,8 @@ func (t *Tier) Run(ctx context.Context, grace time.Duration) {
 	tried()
 	last, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
-	if t.memory.Acquire(last, chunksHeld*t.chunk) == nil {
-		t.memory.Release(chunksHeld * t.chunk)
+	if t.memory.Acquire(last, chunksInMemory*t.chunk) == nil {
+		t.memory.Release(chunksInMemory * t.chunk)
 	}
 }
 
@@ -188,7 +188,7 @@ func (t *Tier) current(ctx context.Context) *link {
 
 // do makes one request, and reports whether it worked. A request is not bound to its caller, so that a lease is never left in doubt.
 func (t *Tier) do(l *link, k key, request func(context.Context) error) bool {
-	ctx, done := l.patient(t.timeout)
+	ctx, done := l.untilSilent(t.timeout)
 	defer done()
 	switch err := request(ctx); {
 	case err == nil:
