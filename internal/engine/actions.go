@@ -152,7 +152,7 @@ func (e *Engine) fetch(ctx context.Context, task *scheduler.Task) {
 		slog.Debug("a fetch failed", "path", task.Request.Path, "error", result.Err)
 	}
 	e.meter.Fetched(task.Began, result.SourceBytes)
-	if result.Lease.Held() {
+	if result.Lease.Valid() {
 		e.haveCopy(task, result.Lease, result.Check.Stat.Size, result.SourceBytes)
 	}
 	e.mu.Lock()

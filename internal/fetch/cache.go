@@ -169,7 +169,7 @@ func (c *cache) openStore() (store *disk.Store, err error) {
 	return disk.Open(dir, disk.Options{Budget: c.size, Tentative: c.warming != nil})
 }
 
-// dataset returns the cache's row for a folder, which name spells as the cache lists it.
+// dataset returns the cache's row for a folder, which is listed under what name returns.
 func (c *cache) dataset(store *disk.Store, folder string, name func(string) string) disk.Dataset {
 	if row, ok := c.datasets.Load(datasetKey{store, folder}); ok {
 		return row.(disk.Dataset)

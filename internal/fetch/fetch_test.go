@@ -49,7 +49,7 @@ func want(t *testing.T, f *fetch.Fetcher, r fetch.Request, outcome fetch.Outcome
 	t.Helper()
 	result := f.Fetch(t.Context(), r, nil)
 	leased := outcome == fetch.Copied || outcome == fetch.Reused
-	if result.Outcome != outcome || result.SourceBytes != sourceBytes || result.Lease.Held() != leased {
+	if result.Outcome != outcome || result.SourceBytes != sourceBytes || result.Lease.Valid() != leased {
 		t.Fatalf("want outcome %d after %d bytes, got %+v", outcome, sourceBytes, result)
 	}
 	return result
@@ -94,8 +94,8 @@ func TestALeaseKeepsItsCopyUntilItIsReleased(t *testing.T) {
 	sourcetest.Write(t, second.Path, 600_000)
 	lease := want(t, f, first, fetch.Copied, 600_000).Lease
 	f.Release(lease, 0)
-	if held := f.Renew([]fetch.Lease{{}, lease}); held[0] || !held[1] {
-		t.Fatalf("renewed: %v", held)
+	if leased := f.Renew([]fetch.Lease{{}, lease}); leased[0] || !leased[1] {
+		t.Fatalf("renewed: %v", leased)
 	}
 	want(t, f, second, fetch.NoRoom, 0)
 	f.Release(lease, 0)

@@ -27,8 +27,8 @@ const engineLastWrites, warmingLastWrites = 200 * time.Millisecond, 10 * time.Se
 
 var (
 	// A job may be waiting and the mount is at hand, so the store behind it gets little time.
-	behindMount = s3.Patience{Attempts: 3, Silence: 2500 * time.Millisecond}
-	namedByURL  = s3.Patience{Attempts: 6, Silence: 20 * time.Second}
+	behindMount = s3.Retries{Attempts: 3, Silence: 2500 * time.Millisecond}
+	namedByURL  = s3.Retries{Attempts: 6, Silence: 20 * time.Second}
 )
 
 // Options say what a Fetcher works with.

@@ -130,8 +130,8 @@ type Lease struct {
 	store *disk.Store
 }
 
-// Held reports whether the lease names a copy.
-func (l Lease) Held() bool { return l.Serial != 0 }
+// Valid reports whether the lease names a copy.
+func (l Lease) Valid() bool { return l.Serial != 0 }
 
 // Stat returns the attributes that the check found, or zeros.
 func (r *Result) Stat() protocol.Stat {

@@ -107,7 +107,7 @@ func (s *Scheduler) learn(t *Task, r *fetch.Result) {
 	switch {
 	case r.Outcome == fetch.Ignored:
 		k.residence = notData
-	case r.Lease.Held():
+	case r.Lease.Valid():
 		k.residence, k.lease, k.leased = inCache, r.Lease, true
 	case r.Outcome == fetch.Absent, r.Outcome == fetch.Canceled && r.Check == nil:
 	case r.Check != nil && !r.Remote:

@@ -136,7 +136,7 @@ func (w *warming) refusal(need Amount, room int64, tier, limit, advice string) e
 	return fmt.Errorf("nothing was warmed: %s would take %s of %s, but %s; %s", Files(need.Files), figure(need.Bytes), tier, limit, advice)
 }
 
-// Files spells a number of files.
+// Files formats a number of files.
 func Files(n int64) string {
 	if n == 1 {
 		return "1 file"

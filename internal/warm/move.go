@@ -94,7 +94,7 @@ func (w *warming) tally(it *item, result fetch.Result) error {
 	default:
 		w.count(&w.result.Present, it.size)
 	}
-	if w.Pin && result.Lease.Held() {
+	if w.Pin && result.Lease.Valid() {
 		w.count(&w.result.Pinned, it.size)
 	}
 	return nil

@@ -35,9 +35,9 @@ type account struct {
 }
 
 // loadAccount reads the AWS variables and files. It asks for no credentials yet.
-func loadAccount(settings config.Settings, patience Patience) (account, error) {
+func loadAccount(settings config.Settings, retries Retries) (account, error) {
 	ctx := context.Background()
-	client := awshttp.NewBuildableClient().WithTimeout(patience.Silence).WithTransportOptions(func(t *http.Transport) { t.Proxy = proxyUnlessLinkLocal })
+	client := awshttp.NewBuildableClient().WithTimeout(retries.Silence).WithTransportOptions(func(t *http.Transport) { t.Proxy = proxyUnlessLinkLocal })
 	chain, err := awsconfig.LoadDefaultConfig(ctx,
 		awsconfig.WithRegion(string(settings.S3Region)), awsconfig.WithDefaultRegion("us-east-1"),
 		awsconfig.WithHTTPClient(client), awsconfig.WithLogger(logging.Nop{}),

@@ -29,7 +29,7 @@ func withoutKeys(t *testing.T) {
 
 func load(t *testing.T) account {
 	t.Helper()
-	a, err := loadAccount(config.Defaults(), Patience{1, time.Minute})
+	a, err := loadAccount(config.Defaults(), Retries{1, time.Minute})
 	must(t, err)
 	return a
 }
@@ -116,7 +116,7 @@ func TestTheOrderOfEndpoints(t *testing.T) {
 	settings := config.Defaults()
 	settings.S3Endpoint, settings.S3Region = "http://127.0.0.1:5", "own"
 	t.Setenv("AWS_REGION", "other")
-	if a, err := loadAccount(settings, Patience{}); err != nil || a.endpoint != "http://127.0.0.1:5" || a.region != "own" {
+	if a, err := loadAccount(settings, Retries{}); err != nil || a.endpoint != "http://127.0.0.1:5" || a.region != "own" {
 		t.Fatal(a.endpoint, a.region, err)
 	}
 }
@@ -135,7 +135,7 @@ func TestAProfileGivesKeysRegionEndpointAndAuthority(t *testing.T) {
 	setFile(t, "AWS_CA_BUNDLE", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	setFile(t, "AWS_CONFIG_FILE", "[profile work]\nregion = eu-west-3\nendpoint_url = "+server.URL+"\ns3 =\n  addressing_style = path\n")
 	setFile(t, "AWS_SHARED_CREDENTIALS_FILE", "[work]\r\naws_access_key_id = work-id\r\naws_secret_access_key = "+testSecret+"\r\n")
-	client, err := New(config.Defaults(), Patience{1, time.Minute})
+	client, err := New(config.Defaults(), Retries{1, time.Minute})
 	if must(t, err); client.endpoint != server.URL {
 		t.Fatal(client.endpoint)
 	}
@@ -146,11 +146,11 @@ func TestAProfileGivesKeysRegionEndpointAndAuthority(t *testing.T) {
 	}
 
 	t.Setenv("AWS_PROFILE", "typo")
-	if _, err := New(config.Defaults(), Patience{}); err == nil || !strings.Contains(err.Error(), `"typo"`) {
+	if _, err := New(config.Defaults(), Retries{}); err == nil || !strings.Contains(err.Error(), `"typo"`) {
 		t.Fatal(err)
 	}
 	setFile(t, "AWS_SHARED_CREDENTIALS_FILE", "[typo]\naws_access_key_id = id\naws_secret_access_key "+testSecret)
-	if _, err := New(config.Defaults(), Patience{}); err == nil || strings.Contains(err.Error(), testSecret) {
+	if _, err := New(config.Defaults(), Retries{}); err == nil || strings.Contains(err.Error(), testSecret) {
 		t.Fatal(err)
 	}
 }

@@ -24,8 +24,8 @@ import (
 	"gofetch/internal/source"
 )
 
-// Patience says how long a store is given.
-type Patience struct {
+// Retries says how often and how long a store is tried.
+type Retries struct {
 	// Attempts is how often a request is made, with a growing random pause in between.
 	Attempts int
 	// Silence is how long a connection may carry nothing.
@@ -36,7 +36,7 @@ type Patience struct {
 type Client struct {
 	endpoint  string
 	region    string
-	patience  Patience
+	retries   Retries
 	keys      *keys
 	transport *http.Transport
 
@@ -52,14 +52,14 @@ type bucket struct {
 }
 
 // New finds the endpoint and region in the settings, the AWS variables or the AWS profile. It makes no request.
-func New(settings config.Settings, patience Patience) (*Client, error) {
-	a, err := loadAccount(settings, patience)
+func New(settings config.Settings, retries Retries) (*Client, error) {
+	a, err := loadAccount(settings, retries)
 	if err != nil {
 		return nil, err
 	}
 	return &Client{
-		endpoint: a.endpoint, region: a.region, patience: patience, keys: a.keys, signer: credentials.New(a.keys),
-		transport: newTransport(int(settings.MaxInflight), patience.Silence, a.tls), buckets: map[string]*bucket{},
+		endpoint: a.endpoint, region: a.region, retries: retries, keys: a.keys, signer: credentials.New(a.keys),
+		transport: newTransport(int(settings.MaxInflight), retries.Silence, a.tls), buckets: map[string]*bucket{},
 	}, nil
 }
 
@@ -105,7 +105,7 @@ func (c *Client) bucket(name, region string) (*bucket, error) {
 	scheme, host, _ := strings.Cut(c.endpoint, "://")
 	region = cmp.Or(region, c.region)
 	client, err := minio.New(host, &minio.Options{
-		Creds: c.signer, Secure: scheme == "https", Region: region, Transport: c.transport, MaxRetries: c.patience.Attempts,
+		Creds: c.signer, Secure: scheme == "https", Region: region, Transport: c.transport, MaxRetries: c.retries.Attempts,
 	})
 	if err != nil {
 		return nil, err

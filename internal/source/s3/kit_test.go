@@ -85,7 +85,7 @@ func newStore(t *testing.T) *store {
 	}))
 	t.Cleanup(proxy.Close)
 	s.settings.S3Endpoint = config.Endpoint(proxy.URL)
-	s.backend = NewBackend(s.settings, Patience{Attempts: 3, Silence: time.Minute})
+	s.backend = NewBackend(s.settings, Retries{Attempts: 3, Silence: time.Minute})
 	return s
 }
 

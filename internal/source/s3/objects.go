@@ -20,15 +20,15 @@ import (
 const stripe = 8 << 20
 
 // NewBackend returns the source.Backend for s3:// URLs. It reads its configuration at the first request.
-func NewBackend(settings config.Settings, patience Patience) source.Backend {
+func NewBackend(settings config.Settings, retries Retries) source.Backend {
 	client := sync.OnceValues(func() (*Client, error) {
-		c, err := New(settings, Patience{Attempts: 1, Silence: patience.Silence})
+		c, err := New(settings, Retries{Attempts: 1, Silence: retries.Silence})
 		if err != nil {
 			return nil, &failure{err.Error(), source.ErrUnavailable}
 		}
 		return c, nil
 	})
-	return source.Retrying(backend{client}, patience.Attempts)
+	return source.Retrying(backend{client}, retries.Attempts)
 }
 
 // backend makes each request once.

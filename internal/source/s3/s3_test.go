@@ -92,7 +92,7 @@ func TestFaults(t *testing.T) {
 				server.ServeHTTP(w, r)
 			}
 		})
-		got, err := sourcetest.ReadAll(t.Context(), NewBackend(s.settings, Patience{Attempts: 3, Silence: time.Minute}), file)
+		got, err := sourcetest.ReadAll(t.Context(), NewBackend(s.settings, Retries{Attempts: 3, Silence: time.Minute}), file)
 		if !errors.Is(err, c.want) || err == nil && !bytes.Equal(got, want) || requests.Load() != c.requests {
 			t.Errorf("%s: %d bytes after %d requests, %v", name, len(got), requests.Load(), err)
 		}
@@ -105,7 +105,7 @@ func TestFaults(t *testing.T) {
 		cut(0)(w, r, server)
 		<-r.Context().Done()
 	})
-	impatient := NewBackend(s.settings, Patience{Attempts: 1, Silence: 100 * time.Millisecond})
+	impatient := NewBackend(s.settings, Retries{Attempts: 1, Silence: 100 * time.Millisecond})
 	if _, err := sourcetest.ReadAll(t.Context(), impatient, file); !errors.Is(err, source.ErrBusy) {
 		t.Errorf("a silent store: %v", err)
 	}
@@ -168,7 +168,7 @@ func TestAStoreThatThrottlesOrIsSilentGetsFewerRequests(t *testing.T) {
 		}))
 		settings := config.Defaults()
 		settings.S3Endpoint = config.Endpoint(server.URL)
-		b := NewBackend(settings, Patience{Attempts: 3, Silence: 100 * time.Millisecond})
+		b := NewBackend(settings, Retries{Attempts: 3, Silence: 100 * time.Millisecond})
 		var all sync.WaitGroup
 		for range callers {
 			all.Go(func() {

@@ -24,7 +24,7 @@ type bucketStore struct {
 }
 
 func dialBucket(settings config.Settings) (store, error) {
-	client, err := s3.New(settings, s3.Patience{Attempts: 2, Silence: 2 * time.Second})
+	client, err := s3.New(settings, s3.Retries{Attempts: 2, Silence: 2 * time.Second})
 	if err != nil {
 		return nil, err
 	}
