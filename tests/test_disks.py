@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,7 @@ def image(tmp_path):
         pytest.skip("a loop device needs root and mke2fs")
     data, path = write_blobs(tmp_path / "data", COUNT, SIZE), tmp_path / "images" / "disk"
     path.parent.mkdir()
-    subprocess.run(["mke2fs", "-q", "-t", "ext4", "-b", "4096", "-d", data, path, "16M"], check=True)
+    subprocess.run(["mke2fs", "-q", "-t", "ext4", "-b", "4096", "-d", data, path, "8M"], check=True)
     return path
 
 
@@ -73,8 +74,12 @@ def test_a_slow_disk_is_copied(work, mount, image):
 
 
 def test_a_warm_fast_disk_is_left_alone(work, image):
-    with mounted(image, work.path / "disk") as disk:
-        for path in image, *disk.glob("*.bin"):
+    # An image on the cache's own disk would count as that disk, and not be measured.
+    with (
+        tempfile.TemporaryDirectory(dir="/dev/shm") as memory,
+        mounted(shutil.copy(image, memory), work.path / "disk") as disk,
+    ):
+        for path in disk.glob("*.bin"):
             path.read_bytes()
         before = device_reads(disk)
         run = run_once(work, disk, lambda engine: engine["planned"] and not engine["in_flight"])
