@@ -99,7 +99,7 @@ bool board_attach(const char *address) {
     if (board || !path) return board;
     uint64_t token = strtoull(address, NULL, 16);
     struct board *found = map_board(open_path(path + 1), token);
-    if (!found && token) in_namespace = found = map_board(ask_supervisor(token), token);
+    if (!found && token) in_namespace = (found = map_board(ask_supervisor(token), token)) != NULL;
     if (!found) return false;
     find_rank();
     ADD(found->attached, 1);
