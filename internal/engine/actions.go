@@ -198,7 +198,7 @@ func (e *Engine) renew() {
 			}
 		}
 		e.mu.Lock()
-		e.step(scheduler.Renewed{Tasks: tasks, Held: held})
+		e.step(scheduler.Renewed{Tasks: tasks, Leased: held})
 	}
 	e.mu.renewals, e.mu.renewing = nil, false
 }

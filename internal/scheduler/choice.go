@@ -74,6 +74,8 @@ type Situation struct {
 	Waiting, OpenAtSource bool
 	// Spoiled says that a file of the dataset has lately changed while it was being copied.
 	Spoiled bool
+	// Unnamed says that only the job's opens show this to be data, so that it may be a scan of headers.
+	Unnamed bool
 	// TrialFiles and TrialBytes have been copied on trial in this dataset.
 	TrialFiles int
 	TrialBytes int64
@@ -94,12 +96,20 @@ func Choose(in Situation) Choice {
 		return chooseForWholeReads(in)
 	case in.Fits && in.Size <= payFactor*requestCost*int64(in.Coming):
 		return chooseForWholeReads(in) // the coming reads pay for it, however small they are
-	case in.Size <= trialSize && in.TrialBytes+in.Size <= trialBytes && (in.TrialFiles < trialAhead || in.Waiting && in.TrialFiles < trialFiles):
+	case in.mayBeTried():
 		return Trial
 	case in.Waiting:
 		return StandAside
 	}
 	return Defer
+}
+
+func (in Situation) mayBeTried() bool {
+	allowed := trialAhead
+	if in.Waiting {
+		allowed = trialFiles
+	}
+	return !in.Unnamed && in.TrialFiles < allowed && in.Size <= trialSize && in.TrialBytes+in.Size <= trialBytes
 }
 
 func chooseForWholeReads(in Situation) Choice {

@@ -157,6 +157,7 @@ func (s *Scheduler) choose(f *file) Choice {
 		Fits:    int64(d.files)*int64(d.size) <= s.host.CacheBudget,
 		Waiting: f.askedAt != 0, OpenAtSource: sentToSource || f.unreported > 0 && f.sourcePass == s.plans.begun+1,
 		Spoiled:    d.spoiledAt != 0 && s.since(d.spoiledAt) < spoiledFor,
+		Unnamed:    len(d.unnamed) > 0 && !d.planned,
 		TrialFiles: d.trialFiles, TrialBytes: d.trialBytes, SlowSize: d.slowSize,
 	})
 }

@@ -85,10 +85,10 @@ type Fetched struct {
 	Result fetch.Result
 }
 
-// Renewed ends tasks of Actions.Renew. Held says for each whether its lease is held again.
+// Renewed ends tasks of Actions.Renew. Leased says for each whether it has its lease again.
 type Renewed struct {
-	Tasks []*Task
-	Held  []bool
+	Tasks  []*Task
+	Leased []bool
 }
 
 // Listed answers Actions.List with the names in the folder of that path.

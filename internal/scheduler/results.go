@@ -67,10 +67,10 @@ func (s *Scheduler) renewed(in Renewed) {
 		f.task = nil
 		outcome := fetch.Absent
 		switch {
-		case !in.Held[i] && f.holders.count() > 0 && f.askedAt == 0 && s.depthLeft():
+		case !in.Leased[i] && f.holders.count() > 0 && f.askedAt == 0 && s.depthLeft():
 			s.start(f, t.cause)
 			continue
-		case !in.Held[i]:
+		case !in.Leased[i]:
 			f.known.residence = unchecked
 			s.postpone(f, false)
 		default:

@@ -69,7 +69,6 @@ type Scheduler struct {
 	link    link
 	brake   brake
 	rest    rest
-	notes   map[string]int // how often each format has been used
 }
 
 // New returns a scheduler that has nothing to do. Its first input should be a Tick.
@@ -80,7 +79,6 @@ func New(options Options) *Scheduler {
 		plans:   newPlanSet(),
 		guesses: newGuessSet(options.Guesses),
 		pace:    newPace(options.MaxInflight),
-		notes:   map[string]int{},
 	}
 }
 
@@ -173,16 +171,10 @@ func (s *Scheduler) ignored(path string) bool {
 	return protocol.NotData(path) || s.options.Excluded != nil && s.options.Excluded(path)
 }
 
-// notesOfAKind keeps a job with many datasets from filling the summary.
-const notesOfAKind = 2
-
 // noteOnce adds a line about a dataset to the summary. The format's one verb takes its folder.
 func (s *Scheduler) noteOnce(d *dataset, reason reason) {
-	if d.noted&reason.bit != 0 {
-		return
-	}
-	d.noted |= reason.bit
-	if s.notes[reason.format]++; s.notes[reason.format] <= notesOfAKind {
+	if d.noted&reason.bit == 0 {
+		d.noted |= reason.bit
 		s.out.Notes = append(s.out.Notes, fmt.Sprintf(reason.format, d.folder))
 	}
 }
@@ -198,5 +190,5 @@ var (
 	slowToCopy    = reason{2, "some files in %q take too long to copy for the job to wait, so it read them at the source"}
 	filesChange   = reason{4, "files in %q changed during the run, so those beside them were checked at each open"}
 	guessesUnread = reason{8, "guessing was held back in %q, because most of the files fetched on a guess were not read"}
-	copySpoiled   = reason{32, "a large file in %q changed while it was being copied, so for a while the job read such files at the source"}
+	copySpoiled   = reason{16, "a large file in %q changed while it was being copied, so for a while the job read such files at the source"}
 )

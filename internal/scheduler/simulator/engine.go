@@ -213,7 +213,7 @@ func (e *engine) renew(tasks []*scheduler.Task) {
 				held[i] = true
 			}
 		}
-		e.step(scheduler.Renewed{Tasks: tasks, Held: held})
+		e.step(scheduler.Renewed{Tasks: tasks, Leased: held})
 	})
 }
 

@@ -33,7 +33,7 @@ func (e *engine) logStep(input scheduler.Input, a *scheduler.Actions) {
 	case scheduler.Fetched:
 		line = fmt.Sprintf("Fetched %s: %s, %d bytes", in.Task.Request.Path, outcomes[in.Result.Outcome], in.Result.SourceBytes)
 	case scheduler.Renewed:
-		line = fmt.Sprint("Renewed ", in.Held)
+		line = fmt.Sprint("Renewed ", in.Leased)
 	case scheduler.Listed:
 		line = "Listed " + in.Path
 	default:
