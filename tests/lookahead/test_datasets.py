@@ -38,7 +38,7 @@ def test_a_partner_that_is_picked_at_random_may_fall_back_on_its_neighbours(jobs
     body = "import dataset_shapes; train(DataLoader(dataset_shapes.random_partner(), 4, shuffle=True), every=16)"
     summary = jobs.compare(body).summary
     assert summary["hits"] >= 0.93 * summary["opens"] >= 0.93 * 2 * COUNT
-    assert all("neighbours" in note for note in summary["notes"])
+    assert all("files beside them" in note for note in summary["notes"])
 
 
 def test_files_opened_by_collate_fn(jobs):
@@ -79,7 +79,7 @@ def test_set_up_by_the_first_sample_that_an_abort_leaves_half_done(jobs, failure
     """
     summary = jobs.compare(body, "--cache-size", COUNT * 4096 // 4).summary
     assert summary["hits"] >= 0.85 * COUNT
-    assert all("neighbours" in note for note in summary["notes"])
+    assert all("files beside them" in note for note in summary["notes"])
 
 
 def test_only_the_files_of_a_subset_are_fetched(jobs):
