@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import textwrap
+import time
 
 import pytest
 
@@ -262,3 +263,22 @@ def test_a_change_by_another_process_is_seen_after_the_revalidation_time(work, m
         backdate(data)
         job.resume()
         assert job.finish().stdout == "b'changed' False\n"
+
+
+def test_results_that_other_nodes_rewrite_each_round_are_never_stale(work, mount):
+    (results := work.path / "results").mkdir()
+    body = """
+        paths = [ROOT / f"rank-{rank}.txt" for rank in range(32)]
+        for _ in range(3):
+            pause()
+            print(*{path.read_text() for path in paths}, flush=True)
+    """
+    with work.start(work.script(PREAMBLE + textwrap.dedent(body), mount(results, ttl=0).path, torch=False)) as job:
+        for number in range(3):
+            job.expect("paused")
+            for rank in range(32):
+                (results / f"rank-{rank}.txt").write_text(str(number))
+            time.sleep(2.2)  # the files become old enough to be copied
+            job.resume()
+            job.expect(str(number))
+        job.finish()
