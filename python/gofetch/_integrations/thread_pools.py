@@ -5,7 +5,7 @@ import ctypes
 import os
 import re
 
-_LIBRARY = re.compile(rb"/\S.*/lib(?:[gi]?omp|[^/\n]*openblas|mkl_rt|blis)[^/\n]*\.so[.\d]*$", re.MULTILINE)
+_LIBRARY = rb"/\S.*/lib(?:[gi]?omp|[^/\n]*openblas|mkl_rt|blis)[^/\n]*\.so[.\d]*$"
 # With no level of parallelism allowed, even a region that asks for a number of threads gets one.
 _SETTERS = {
     "omp_set_num_threads": 1,
@@ -18,7 +18,7 @@ _SETTERS = {
 def limit() -> None:
     """Wheels bring their own copies of these libraries, so each that is loaded is looked up by its path."""
     with open("/proc/self/maps", "rb") as maps:
-        paths = set(_LIBRARY.findall(maps.read()))
+        paths = set(re.findall(_LIBRARY, maps.read(), re.MULTILINE))
     for path in paths:
         with contextlib.suppress(OSError):
             _limit(ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD))

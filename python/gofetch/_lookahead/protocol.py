@@ -1,6 +1,5 @@
 """What an integration tells of a loader that draws indices from a sampler."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -16,8 +15,7 @@ class RandomSource(NamedTuple):
     restore: Callable[[Any], object]
 
 
-@dataclasses.dataclass
-class Replay:
+class Replay(NamedTuple):
     """A loader's future, as far as it can be read from its objects inside the job."""
 
     batches: Iterator[Any]
