@@ -14,8 +14,8 @@ const (
 	// localSize is the size up to which a local file is loaded into memory for a read that may use only a part.
 	localSize = 32 << 20
 
-	// A copy's speed is judged once it has run for judgeAfter.
-	judgeAfter = 300 * time.Millisecond
+	// The speed of a copy of over awaitedSize is judged once it has run for judgeAfter.
+	awaitedSize, judgeAfter = 32 << 20, 300 * time.Millisecond
 	// The job waits for a copy that will end within leastPatience. It waits longer, up to mostPatience,
 	// for one that is half done, or if that is a small part of the run so far.
 	leastPatience, mostPatience = time.Second, 5 * time.Second
@@ -219,8 +219,8 @@ func (s *Scheduler) tooSlowToAwait(t *Task) bool {
 		patience = mostPatience
 	}
 	flowing := s.since(t.firstBytesAt)
-	if t.read == t.firstRead || flowing < judgeAfter || t.Request.MaxSize <= trialSize {
-		// With no speed to go by, or a file that is read at one go, the source would be as slow for the job itself.
+	if t.read == t.firstRead || flowing < judgeAfter || t.Request.MaxSize <= awaitedSize {
+		// With no speed to go by, or a file that is soon read, the source would be as slow for the job itself.
 		return s.since(t.file.askedAt) > mostPatience
 	}
 	left := float64(flowing) * float64(t.Request.MaxSize-t.read) / float64(t.read-t.firstRead)
