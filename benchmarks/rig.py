@@ -25,10 +25,10 @@ def gofetch(*words: object) -> Any:
 
 
 def write_backdated(path: Path, content: bytes) -> None:
-    """GoFetch does not copy a file that has only just been written."""
+    """Dates it a week back, since GoFetch checks young files more often."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
-    os.utime(path, (time.time() - 3600,) * 2)
+    os.utime(path, (time.time() - 7 * 86400,) * 2)
 
 
 @contextlib.contextmanager
