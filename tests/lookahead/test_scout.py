@@ -285,6 +285,20 @@ def test_tracebacks_are_those_of_a_plain_run(jobs):
     """)
 
 
+def test_a_finished_epoch_frees_its_iterator_and_descriptors_without_the_collector(jobs):
+    run = jobs.compare("""
+        import gc, weakref
+        gc.disable()
+        for options in {}, {"num_workers": 1, "multiprocessing_context": "fork"}:
+            iterator = iter(DataLoader(range(8), 2, shuffle=True, **options))
+            for batch in iterator:
+                pass
+            iterator = weakref.ref(iterator)
+            print(iterator() is None)
+    """)
+    assert run.stdout.split() == ["True", "True"]
+
+
 def test_a_loader_made_for_each_step_does_not_fork_each_time(jobs):
     run = jobs.compare("""
         import sys

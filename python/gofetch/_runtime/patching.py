@@ -20,10 +20,8 @@ def unseen(hook: Callable[..., _T], original: Any) -> Callable[..., _T]:
         try:
             return hook(*arguments, **keywords)
         except BaseException as error:
-            frames = error.__traceback__
-            while frames is not None and _is_ours(frames.tb_frame):
-                frames = frames.tb_next
-            error.__traceback__ = frames
+            # A local that held the traceback would make a cycle, and keep all that its frames hold alive.
+            error.__traceback__ = _after_ours(error.__traceback__)
             if sys.version_info < (3, 11):  # where a bare raise takes its traceback from the thread's state
                 _set_handled(error)
             raise
@@ -31,6 +29,12 @@ def unseen(hook: Callable[..., _T], original: Any) -> Callable[..., _T]:
     functools.update_wrapper(wrapper, original, updated=())
     wrapper._gofetch = True  # type: ignore[attr-defined]
     return wrapper
+
+
+def _after_ours(frames: TracebackType | None) -> TracebackType | None:
+    while frames is not None and _is_ours(frames.tb_frame):
+        frames = frames.tb_next
+    return frames
 
 
 def _is_ours(frame: FrameType) -> bool:
