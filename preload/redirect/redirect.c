@@ -247,13 +247,16 @@ bool redirect_stat(int folder, const char *path, bool follow, struct slot *slot)
     return state == COPY && usable(&opening.name, slot, follow);
 }
 
-// Opens data as the job would, but without counting it as a read. Returns minus the error number on failure.
-int redirect_open_for_scout(const char *path) {
+// Opens data as the job would, but without counting it as a read. Returns minus the error number on failure,
+// and -EFBIG for a file of over most_at_source bytes that the job has been sent to read at a remote source.
+int redirect_open_for_scout(const char *path, int64_t most_at_source) {
     struct opening opening;
+    opening.state = NONE;
     int fd = path_normalize(&opening.name, AT_FDCWD, path) ? redirect(&opening, AT_FDCWD, path, O_CLOEXEC) : -1;
     if (fd >= 0) return fd;
     struct stat info;
     long failed = SYS(newfstatat, AT_FDCWD, path, &info, 0);
     if (failed || !S_ISREG(info.st_mode)) return failed ? failed : -EINVAL;
+    if (opening.state == SOURCE && !opening.warm && info.st_size > most_at_source) return -EFBIG;
     return SYS(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
 }

@@ -62,7 +62,7 @@ extern __thread bool fetching_sample;  // this thread is inside a DataLoader's f
 int redirect_before_open(struct opening *opening, int folder, const char *path, int flags);
 void redirect_after_open(struct opening *opening, int fd);
 bool redirect_stat(int folder, const char *path, bool follow, struct slot *slot);
-int redirect_open_for_scout(const char *path);
+int redirect_open_for_scout(const char *path, int64_t most_at_source);
 
 // redirect/files.c
 extern int files_end;  // no descriptor at or above this has an open_file

@@ -71,7 +71,9 @@ EXPORT void gofetch_consult(int (*callback)(int, const char *), int (*raise_in_p
     consult = callback, interrupt = raise_in_python, aborted = 0;
 }
 
-EXPORT int gofetch_open(const char *path) { return redirect_open_for_scout(path); }
+EXPORT int gofetch_open(const char *path) { return redirect_open_for_scout(path, INT64_MAX); }
+
+EXPORT int gofetch_open_stand_in(const char *path, int64_t most_at_source) { return redirect_open_for_scout(path, most_at_source); }
 
 static int decide(int kind, int folder, const char *path) {
     struct name name;

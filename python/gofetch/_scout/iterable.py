@@ -7,6 +7,7 @@ from a map-style dataset is run for its indices alone.
 
 import collections
 import copy
+import errno
 import gzip
 import os
 import time
@@ -21,6 +22,7 @@ from .intercept import ABORT, Watcher, reopen, suffix_of
 from .open_files import Containers
 
 _LARGE = 1 << 20  # running through such a file for each name would cost as much as the job's own reading
+_MOST_AT_SOURCE = 8 << 20  # on a bucket mount, two readers of one file also break each other's streams
 _PATIENCE = 0.25  # seconds of running on stand-ins before a list is believed instead
 _SHARD_LIMIT = 1024  # far enough ahead, where shards are drawn without end
 _SILENT_ITEMS = 64
@@ -133,7 +135,9 @@ class _StreamFinder(Watcher):
                 self._limit = _SHARD_LIMIT
             elif os.path.isfile(path) and os.path.getsize(path) > native.memory_budget():
                 return ABORT  # to run through it would be to read it twice
-            elif (fd := native.open_data(path)) < 0:
+            elif (fd := native.open_stand_in(path, _MOST_AT_SOURCE)) == -errno.EFBIG:
+                return ABORT  # likewise
+            elif fd < 0:
                 return int(fd)
             self._stand_ins[kind], self._large = fd, os.fstat(fd).st_size >= _LARGE
         return reopen(self._stand_ins[kind])
