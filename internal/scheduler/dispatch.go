@@ -148,14 +148,13 @@ func (s *Scheduler) sizeIsKnownLarge(f *file) bool {
 }
 
 func (s *Scheduler) choose(f *file) Choice {
-	d, sentToSource := f.family.dataset, f.holders.ask && f.state == protocol.Source
-	stream := f.stream()
+	d, stream := f.family.dataset, f.stream()
 	return Choose(Situation{
 		Streamed: stream != nil,
 		Crowded:  stream != nil && leastLead*int64(s.plans.streams())*f.size() > s.host.CacheBudget,
 		Size:     f.size(), Usage: d.usage, Reads: int(f.reads), Coming: int(f.coming),
 		Fits:    int64(d.files)*int64(d.size) <= s.host.CacheBudget,
-		Waiting: f.askedAt != 0, OpenAtSource: sentToSource || f.unreported > 0 && f.sourcePass == s.plans.begun+1,
+		Waiting: f.askedAt != 0, OpenAtSource: f.sentToSource() || f.unreported > 0 && f.sourcePass == s.plans.begun+1,
 		Spoiled:    d.spoiledAt != 0 && s.since(d.spoiledAt) < spoiledFor,
 		Unnamed:    len(d.unnamed) > 0 && !d.planned,
 		TrialFiles: d.trialFiles, TrialBytes: d.trialBytes, SlowSize: d.slowSize,

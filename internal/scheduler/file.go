@@ -123,6 +123,9 @@ func (f *file) idle() bool {
 	return f.coming == 0 && f.holders.count() == 0 && f.openUses == 0 && f.graces == 0 && f.task == nil
 }
 
+// sentToSource reports whether the job has been told to read the file there, and has yet to open it.
+func (f *file) sentToSource() bool { return f.holders.ask && f.state == protocol.Source }
+
 // firstUses returns the file's earliest uses, of which some may have passed. A file can have thousands.
 func (f *file) firstUses() []*use {
 	for len(f.uses) > 0 && !f.uses[0].coming() {

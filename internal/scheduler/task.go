@@ -124,7 +124,8 @@ func (s *Scheduler) start(f *file, why cause) {
 		t.estimate = s.estimate(f, why.whole)
 		s.catalog.credit.add(&f.family.dataset.accounts[why.tactic], why.tactic, -t.estimate)
 	}
-	if r.Purpose == fetch.Prefetch && !f.isRange() && !why.behind && !local && f.state != protocol.Copy && f.state != protocol.Pending {
+	// A job that has been answered may not have seen its slot yet.
+	if r.Purpose == fetch.Prefetch && !f.isRange() && !why.behind && !local && !f.sentToSource() && f.state != protocol.Copy && f.state != protocol.Pending {
 		s.publishPending(f)
 	}
 	f.task, f.damaged = t, 0
