@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"path"
 	"sync/atomic"
+	"time"
 
 	"gofetch/internal/cache/samples"
 	"gofetch/internal/fetch"
@@ -148,8 +149,9 @@ func (e *Engine) fetch(ctx context.Context, task *scheduler.Task) {
 		}
 		result = e.fetcher.Fetch(ctx, task.Request, progress)
 	}
-	if result.Outcome == fetch.Failed {
-		slog.Debug("a fetch failed", "path", task.Request.Path, "error", result.Err)
+	if slog.Default().Enabled(ctx, slog.LevelDebug) {
+		slog.Debug("fetch", "path", task.Request.Path, "purpose", task.Request.Purpose, "outcome", result.Outcome,
+			"bytes", result.SourceBytes, "took", time.Duration(protocol.Now()-task.Began), "error", result.Err)
 	}
 	e.meter.Fetched(task.Began, result.SourceBytes)
 	if result.Lease.Valid() {

@@ -42,6 +42,10 @@ const (
 	Warm
 )
 
+func (p Purpose) String() string {
+	return [...]string{Prefetch: "prefetch", Answer: "answer", Lookup: "lookup", Inspect: "inspect", Survey: "survey", Warm: "warm"}[p]
+}
+
 // Request asks for one file.
 type Request struct {
 	// Path is absolute, and spelled as the job spells it, or else an s3:// URL.
@@ -102,6 +106,13 @@ const (
 	// Changing means that the job has written the file, or that someone is writing it now.
 	Changing
 )
+
+func (o Outcome) String() string {
+	return [...]string{
+		Failed: "failed", Missing: "missing", Canceled: "canceled", Ignored: "ignored", Copied: "copied", Reused: "reused", Warmed: "warmed",
+		Checked: "checked", Absent: "absent", TooLarge: "too large", NoRoom: "no room", Uncacheable: "uncacheable", Changing: "changing",
+	}[o]
+}
 
 // Result is what a request found and did.
 type Result struct {

@@ -115,7 +115,7 @@ func (in Situation) mayBeTried() bool {
 func chooseForWholeReads(in Situation) Choice {
 	switch {
 	// A stream's reader works on a file while it arrives. With a copy it cannot, unless that is made while it works on the one before.
-	case in.Streamed && !in.Fits && (in.Waiting || in.Crowded):
+	case in.Streamed && !in.Fits && (in.Crowded || in.Waiting && in.Size > trialSize):
 		return StandAside
 	case !in.Waiting || in.SlowSize == 0 || in.Size < in.SlowSize:
 		return Copy

@@ -22,6 +22,8 @@ func TestChoose(t *testing.T) {
 		"only a few are tried ahead of the job":          {Situation{Size: 4 * MB, Coming: 1, TrialFiles: 2, TrialBytes: 8 * MB}, Defer},
 		"more are tried while the job waits":             {Situation{Size: 4 * MB, Waiting: true, TrialFiles: 2, TrialBytes: 8 * MB}, Trial},
 		"a program with no loader gets no trials":        {Situation{Size: 4 * MB, Waiting: true, Unnamed: true}, StandAside},
+		"a stream waits for its first small shard":       {Situation{Size: 2 * MB, Streamed: true, Waiting: true}, Copy},
+		"but not for a large one that cannot last":       {Situation{Size: 200 * MB, Streamed: true, Waiting: true}, StandAside},
 		"trials end by number":                           {Situation{Size: 4 * MB, Waiting: true, TrialFiles: 6, TrialBytes: 24 * MB}, StandAside},
 		"trials end by bytes":                            {Situation{Size: 32 * MB, Waiting: true, TrialFiles: 2, TrialBytes: 64 * MB}, StandAside},
 		"a huge file is never tried":                     {Situation{Size: 1024 * MB, Waiting: true, Fits: true}, StandAside},

@@ -186,7 +186,7 @@ type reason struct {
 }
 
 var (
-	readInPart    = reason{1, "the job reads only a small part of each large file in %q, so it was left to read them at the source"}
+	readInPart    = reason{1, "the job reads only a small part of each large file in %q, so it read them at the source unless many reads paid for a copy"}
 	slowToCopy    = reason{2, "some files in %q take too long to copy for the job to wait, so it read them at the source"}
 	filesChange   = reason{4, "files in %q changed during the run, so those beside them were checked at each open"}
 	guessesUnread = reason{8, "guessing was held back in %q, because most of the files fetched on a guess were not read"}

@@ -4,17 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"gofetch/internal/fetch"
 	"gofetch/internal/scheduler"
-)
-
-var (
-	purposes = map[fetch.Purpose]string{fetch.Prefetch: "prefetch", fetch.Answer: "answer", fetch.Lookup: "lookup", fetch.Inspect: "inspect"}
-	outcomes = map[fetch.Outcome]string{
-		fetch.Failed: "failed", fetch.Canceled: "canceled", fetch.Copied: "copied", fetch.Reused: "reused", fetch.Warmed: "warmed",
-		fetch.Checked: "checked", fetch.Absent: "absent", fetch.TooLarge: "too large", fetch.NoRoom: "no room",
-		fetch.Uncacheable: "uncacheable", fetch.Changing: "changing",
-	}
 )
 
 // logStep writes an input, and the fetches that it started or canceled.
@@ -31,7 +21,7 @@ func (e *engine) logStep(input scheduler.Input, a *scheduler.Actions) {
 	case scheduler.Progress:
 		line = fmt.Sprint("Progress ", in.Task.Request.Path, " ", in.Bytes)
 	case scheduler.Fetched:
-		line = fmt.Sprintf("Fetched %s: %s, %d bytes", in.Task.Request.Path, outcomes[in.Result.Outcome], in.Result.SourceBytes)
+		line = fmt.Sprintf("Fetched %s: %s, %d bytes", in.Task.Request.Path, in.Result.Outcome, in.Result.SourceBytes)
 	case scheduler.Renewed:
 		line = fmt.Sprint("Renewed ", in.Leased)
 	case scheduler.Listed:
@@ -41,7 +31,7 @@ func (e *engine) logStep(input scheduler.Input, a *scheduler.Actions) {
 	}
 	fmt.Fprintf(e.log, "%9.4f %s\n", e.clock.since(boot).Seconds(), line)
 	for _, t := range a.Start {
-		fmt.Fprintf(e.log, "%12s%s %s, up to %d bytes\n", "", purposes[t.Request.Purpose], t.Request.Path, t.Request.MaxSize)
+		fmt.Fprintf(e.log, "%12s%s %s, up to %d bytes\n", "", t.Request.Purpose, t.Request.Path, t.Request.MaxSize)
 	}
 	for _, t := range a.Cancel {
 		fmt.Fprintf(e.log, "%12scancel %s\n", "", t.Request.Path)
