@@ -166,7 +166,8 @@ func (x *transfer) run(ctx context.Context, h *handle, writer *disk.Writer, offs
 }
 
 // mayBeDatabase judges by size. SQLite's and LMDB's files are whole pages, but for an LMDB that is as large as its map.
-func mayBeDatabase(size int64) bool { return size > 0 && size%512 == 0 || size >= 64<<20 }
+// One that fits a block is not worth a look beforehand, which would be lost if another fetch then took the room.
+func mayBeDatabase(size int64) bool { return size > disk.BlockSize && size%512 == 0 || size >= 64<<20 }
 
 // isDatabase knows SQLite and LMDB by their first bytes. Both take their locks where a copy's
 // reader would not see a writer: SQLite also in side files, LMDB only there.

@@ -219,15 +219,11 @@ type namedFile struct {
 // has open, since a name may have been given to another file after the server started.
 func (s *fuseServer) find(word string) (_ namedFile, certain bool) {
 	if link := s.linkTo(word); link != "" {
-		flags, _ := strconv.ParseInt(descriptorInfo(link, "flags"), 8, 64) // a working directory has none
-		if flags&(unix.O_WRONLY|unix.O_APPEND) != 0 {
-			return namedFile{}, true
+		file, certain := s.throughLink(link)
+		// A server also opens a folder for a moment to list it, and then uses the number for something else.
+		if target, _ := os.Readlink(link); strings.TrimSuffix(target, deleted) == s.links[link] {
+			return file, certain
 		}
-		info, err := os.Stat(link)
-		if err == nil && !info.IsDir() && !info.Mode().IsRegular() {
-			return namedFile{}, info.Mode()&(os.ModeDevice|os.ModeCharDevice) != os.ModeDevice
-		}
-		return namedFile{link, s.links[link], err == nil && info.IsDir()}, err == nil && flags&unix.O_RDWR == 0
 	}
 	if len(s.workDirs) == 0 && !filepath.IsAbs(word) && strings.ContainsAny(word, "./") && !strings.ContainsAny(word, ",=:") && !isNumeric(word) {
 		return namedFile{}, false // a relative path of another user's process
@@ -248,6 +244,26 @@ func (s *fuseServer) find(word string) (_ namedFile, certain bool) {
 		}
 	}
 	return namedFile{}, true
+}
+
+// throughLink describes what the server has open. It is reached by its name if that still leads to it.
+func (s *fuseServer) throughLink(link string) (_ namedFile, certain bool) {
+	flags, _ := strconv.ParseInt(descriptorInfo(link, "flags"), 8, 64) // a working directory has none
+	if flags&(unix.O_WRONLY|unix.O_APPEND) != 0 {
+		return namedFile{}, true
+	}
+	info, err := os.Stat(link)
+	if err != nil {
+		return namedFile{}, false
+	}
+	if !info.IsDir() && !info.Mode().IsRegular() {
+		return namedFile{}, info.Mode()&(os.ModeDevice|os.ModeCharDevice) != os.ModeDevice
+	}
+	file := namedFile{link, s.links[link], info.IsDir()}
+	if named, err := os.Stat(file.name); err == nil && os.SameFile(info, named) {
+		file.reach = file.name
+	}
+	return file, flags&unix.O_RDWR == 0
 }
 
 // isNumeric knows a flag, or a value such as 0.5s.
