@@ -104,12 +104,13 @@ func Choose(in Situation) Choice {
 	return Defer
 }
 
+// mayBeTried allows more for a file that the job is waiting for, which may be a container that it opens only once.
 func (in Situation) mayBeTried() bool {
-	allowed := trialAhead
+	files, size := trialAhead, int64(trialSize)
 	if in.Waiting {
-		allowed = trialFiles
+		files, size = trialFiles, trialBytes
 	}
-	return !in.Unnamed && in.TrialFiles < allowed && in.Size <= trialSize && in.TrialBytes+in.Size <= trialBytes
+	return !in.Unnamed && in.TrialFiles < files && in.Size <= size && in.TrialBytes+in.Size <= trialBytes
 }
 
 func chooseForWholeReads(in Situation) Choice {

@@ -39,6 +39,7 @@ func (s *Scheduler) fetched(t *Task, r *fetch.Result) {
 		s.emptyPlan(t.plan)
 	case r.Outcome == fetch.NoRoom:
 		s.postpone(f, true)
+		s.makeWayFor(t.plan)
 	case r.Outcome == fetch.Reused && unsized && f.size() > SmallSize && s.catalog.window > s.windowLimit() && t.plan != nil && t.plan.started > leastLead:
 		s.postpone(f, false) // the window was charged too little for it
 	case r.Outcome == fetch.TooLarge && (r.Remote || t.Request.MaxSize <= SmallSize), r.Outcome == fetch.Absent, r.Outcome == fetch.Checked && r.Remote:
@@ -182,6 +183,20 @@ func (s *Scheduler) postpone(f *file, full bool) {
 		if full {
 			u.plan.tries, u.plan.fullAt = 0, s.at.Now
 		}
+	}
+}
+
+// makeWayFor gives a plan that has found no room the last file of one that is well ahead of it.
+func (s *Scheduler) makeWayFor(p *plan) {
+	if p == nil || p.lead() >= leastLead {
+		return
+	}
+	if other := s.plans.find(func(other *plan) bool { return other.lead() > leastLead }); other != nil {
+		window := other.window()
+		last := window[len(window)-1]
+		last.move(waiting)
+		s.releaseIfUnused(last.file)
+		p.tries, other.tries, other.fullAt = 1, 0, s.at.Now
 	}
 }
 
