@@ -70,7 +70,7 @@ func (s *Scheduler) wantsMore(p *plan, limit int64) bool {
 		return false
 	case p.background() && !s.backgroundMayBegin(u.file):
 		return false
-	case p.lead() >= leastLead && (s.catalog.window+p.likelyCharge(u.file, limit)-u.file.charge > limit || p.started*max(s.plans.moving, 1) >= s.pace.Distance()):
+	case p.started >= leastLead && (s.catalog.window+p.likelyCharge(u.file, limit)-u.file.charge > limit || p.started*max(s.plans.moving, 1) >= s.pace.Distance()):
 		s.pace.interval.atEdge = true
 		return false
 	case u.file.known.residence != large || u.file.task != nil || u.file.family.dataset.usage.InPart():
@@ -104,7 +104,7 @@ func (s *Scheduler) priority(ahead int) fetch.Priority {
 
 func (s *Scheduler) beginUse(u *use, limit int64) {
 	p, f := u.plan, u.file
-	why := cause{plan: p, priority: s.priority(p.lead())}
+	why := cause{plan: p, priority: s.priority(p.started)}
 	if p.background() {
 		why.priority, why.guessed, why.tactic = fetch.Background, !f.isRange(), unordered
 	}

@@ -106,14 +106,6 @@ type plan struct {
 
 func (p *plan) background() bool { return p.kind == protocol.Background }
 
-// lead is how many files the plan has in the cache. A stream's reader keeps its present one there too.
-func (p *plan) lead() int {
-	if p.kind == protocol.Stream && len(p.uses) > 0 && p.uses[0].stage == opened {
-		return p.started + 1
-	}
-	return p.started
-}
-
 // nextWaiting returns the first waiting use, or nil.
 func (p *plan) nextWaiting() *use {
 	for p.next = max(p.next, p.retired); p.next < p.retired+len(p.uses); p.next++ {

@@ -291,7 +291,7 @@ func (s *Scheduler) requeue(p *plan, which func(*file) bool) {
 
 // inTheWay reports whether an idle plan's window takes room that a moving plan needs.
 func (s *Scheduler) inTheWay(idle *plan) bool {
-	if idle.kind == protocol.Stream && idle.lead() <= leastLead {
+	if idle.kind == protocol.Stream && idle.started <= leastLead {
 		return false // a reader may spend minutes in one file
 	}
 	return slices.ContainsFunc(s.plans.live, func(p *plan) bool {

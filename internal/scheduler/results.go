@@ -186,17 +186,25 @@ func (s *Scheduler) postpone(f *file, full bool) {
 	}
 }
 
-// makeWayFor gives a plan that has found no room the last file of one that is well ahead of it.
+// makeWayFor gives a plan whose next read has found no room that of the read which is furthest away.
 func (s *Scheduler) makeWayFor(p *plan) {
-	if p == nil || p.lead() >= leastLead {
+	if p == nil || p.nextWaiting() == nil || p.nextWaiting().position > p.reached {
 		return
 	}
-	if other := s.plans.find(func(other *plan) bool { return other.lead() > leastLead }); other != nil {
-		window := other.window()
-		last := window[len(window)-1]
-		last.move(waiting)
-		s.releaseIfUnused(last.file)
-		p.tries, other.tries, other.fullAt = 1, 0, s.at.Now
+	var furthest *use
+	ahead := 0
+	for _, other := range s.plans.live {
+		if window := other.window(); len(window) > 0 {
+			if last := window[len(window)-1]; last.position-other.reached > ahead {
+				furthest, ahead = last, last.position-other.reached
+			}
+		}
+	}
+	if furthest != nil {
+		furthest.move(waiting)
+		s.releaseIfUnused(furthest.file)
+		furthest.plan.tries, furthest.plan.fullAt = 0, s.at.Now
+		p.tries = 1
 	}
 }
 
