@@ -16,6 +16,8 @@ const (
 	setSize    = 4
 	// rowLimit rows take 100 MB, and hold an order of over a million files at every length of context.
 	rowLimit = 1 << 22
+	// Each fresh shuffle brings new contexts, so the rows are also bounded by the number of items. This holds several orders of them.
+	rowsPerItem, leastRowLimit = 32, 1 << 14
 )
 
 // row counts what has followed one context, the latest first.
@@ -28,8 +30,9 @@ type row struct {
 // successors counts what has followed each context. Once it has its full size, a new context
 // takes the place of one that has been seen little.
 type successors struct {
-	rows []row
-	used int
+	rows  []row
+	used  int
+	items ID // the highest seen
 }
 
 func newSuccessors() *successors { return &successors{rows: make([]row, 1024)} }
@@ -62,6 +65,8 @@ func (s *successors) find(tag uint32) *row {
 	return nil
 }
 
+func (s *successors) limit() int { return min(max(rowsPerItem*int(s.items), leastRowLimit), rowLimit) }
+
 // place returns an empty row for a new tag.
 func (s *successors) place(tag uint32) *row {
 	sets := s.sets(tag)
@@ -73,7 +78,7 @@ func (s *successors) place(tag uint32) *row {
 			}
 		}
 	}
-	if len(s.rows) < rowLimit && (least.tag != 0 || s.used > len(s.rows)/2) {
+	if len(s.rows) < s.limit() && (least.tag != 0 || s.used > len(s.rows)/2) {
 		old := s.rows
 		s.rows, s.used = make([]row, 2*len(old)), 0
 		for _, r := range old {
@@ -91,6 +96,7 @@ func (s *successors) place(tag uint32) *row {
 }
 
 func (s *successors) learn(c prefix, next ID) {
+	s.items = max(s.items, next)
 	for _, order := range orders {
 		if c[order-1] == 0 {
 			continue
