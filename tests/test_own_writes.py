@@ -40,6 +40,17 @@ JOB = """
             os._exit(0)
         os.read(done, 1)
 
+    def unseen(change):  # the wait is one that no wrapper sees
+        done = mmap.mmap(-1, 1)
+        if os.fork() == 0:
+            try:
+                change()
+            finally:
+                done[0] = 1
+                os._exit(0)
+        while not done[0]:
+            time.sleep(0.01)
+
     def spawn_onto(path):
         onto = [(os.POSIX_SPAWN_OPEN, 1, path, os.O_WRONLY, 0)]
         os.waitpid(os.posix_spawn("/usr/bin/printf", ["printf", "new!"], os.environ, file_actions=onto), 0)
@@ -339,3 +350,27 @@ def test_children_get_their_own_arguments_environment_and_status(alike):
             os.system("kill -TERM $$"),
         )
     """)
+
+
+def test_a_call_that_fails_keeps_its_error_when_a_mapping_moves(alike):
+    lines = alike("""
+        import errno, socket
+        def mapped(path):
+            with open(path, "rb") as file:
+                return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        Path("f" * 64).write_bytes(b"named by a digest, which is too large for a number")
+        blob = mapped("f" * 64)
+        checked, ours, room = ctypes.CDLL(None, use_errno=True), socket.socketpair(), bytes(64)
+        ours[0].setblocking(False)
+        calls = [
+            lambda: checked.sem_trywait(room),
+            lambda: checked.recv(ours[0].fileno(), room, 1, 0),
+            lambda: checked.read(ours[0].fileno(), room, 1),
+        ]
+        for call, path in zip(calls, cached(*(f"set/{number:05d}.bin" for number in range(len(calls))))):
+            expect_copy(file := open(path, "rb"))
+            shared = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            unseen(lambda: overwrite(path))
+            print(call(), errno.errorcode[ctypes.get_errno()], shared[:4])
+    """)
+    assert lines == ["-1 EAGAIN b'new!'"] * 3

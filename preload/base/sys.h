@@ -23,6 +23,10 @@
 #define CACHE_LINE _Alignas(64)  // on a struct's first member, it keeps other variables off the struct's line
 #define SECOND 1000000000LL
 
+// Puts errno back when the enclosing block is left. It is for work that calls libc beside the job's own call.
+#define KEEP_ERRNO __attribute__((cleanup(restore_errno), unused)) const int kept_errno = errno
+static inline void restore_errno(const int *kept) { errno = *kept; }
+
 // Returns the result, or minus the error number.
 long raw_syscall(long a, long b, long c, long d, long e, long f, long number);
 extern const char raw_syscall_return[] __attribute__((visibility("hidden")));

@@ -67,6 +67,7 @@ static bool trusted(const struct open_file *file) {
 }
 
 void changes_review(void) {
+    KEEP_ERRNO;
     if (scouting || !files_are_own()) return;
     uint32_t changes = LOAD(board->changes);
     struct open_file *file;

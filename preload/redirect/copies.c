@@ -74,6 +74,7 @@ static struct open_file *copy_at(int fd) {
 
 // The serial number in the name of the copy that a descriptor leads to, or 0.
 uint64_t copy_serial(int fd) {
+    KEEP_ERRNO;
     char path[sizeof board->copies + 32] = "";
     if (SYS(readlinkat, AT_FDCWD, fd_path(fd).text, path, sizeof path - 1) < 0 || !strrchr(path, '/')) return 0;
     return strtoull(strrchr(path, '/') + 1, NULL, 16);
@@ -116,6 +117,7 @@ static int open_source(const struct slot *slot, int folder, const char *path) {
 
 // Makes the descriptors and mappings of one open lead to the source, at the same offsets.
 static void move_to_source(struct open_file *file, uint64_t serial, int source) {
+    KEEP_ERRNO;
     sigset_t signals;
     gate_close(&signals);
     if (LOAD(file->on_copy) && file->source.serial == serial) {
