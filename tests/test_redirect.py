@@ -169,6 +169,36 @@ def test_a_lock_on_a_copy_excludes_others_from_the_source(alike, lock, stays_cop
     """)
 
 
+@pytest.mark.parametrize("then", ["LOCK_UN", "LOCK_EX"])
+def test_a_forked_child_does_not_hold_up_the_end_of_a_shared_lock(alike, then):
+    alike(f"""
+        file = open(path := cached("00000.bin"), "rb")
+        fcntl.flock(file, fcntl.LOCK_SH)
+        expect_copy(file)
+        end, alive = os.pipe()
+        if os.fork() == 0:
+            os.close(alive)
+            os.read(end, 1)
+            os._exit(0)
+        fcntl.flock(file, fcntl.{then})
+        if "{then}" == "LOCK_UN":
+            fcntl.flock(open(path, "rb"), fcntl.LOCK_EX)
+        print(file.read(4))
+    """)
+
+
+def test_a_child_that_closes_a_locked_file_keeps_its_memory_and_its_parents_lock(alike):
+    alike("""
+        file = open(path := cached("00000.bin"), "rb")
+        fcntl.flock(file, fcntl.LOCK_SH)
+        if os.fork() == 0:
+            pages = [mmap.mmap(-1, 1) for _ in range(1000)]  # one takes the place of the lock's
+            file.close()
+            os._exit(sum(page[0] for page in pages))
+        print(os.wait()[1], subprocess.run(["flock", "--nonblock", path, "true"], env={"PATH": os.defpath}).returncode)
+    """)
+
+
 def test_a_record_lock_is_taken_on_the_source(alike):
     alike("""
         file = open(cached("00000.bin"), "rb")

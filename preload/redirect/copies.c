@@ -160,6 +160,16 @@ void copies_leave_descriptor(int fd) {
     if (file) copies_leave_file(file->source.device, file->source.inode, AT_FDCWD, NULL);
 }
 
+// Keeps the source's lock once its descriptor is closed. A child gets no share in it, since this process could not release that.
+static bool hold_lock(struct open_file *file, int source) {
+    void *page = sys_map(1, PROT_NONE, MAP_PRIVATE, source);
+    if (!page) return false;
+    if (SYS(madvise, page, 1, MADV_DONTFORK) < 0) return SYS(munmap, page, 1), false;
+    file->locker = SYS(getpid, 0);
+    STORE(file->lock, page);
+    return true;
+}
+
 // Answers a flock on a copy, or returns false if the call is to be passed on.
 bool copy_flock(int fd, int operation, int *error) {
     struct open_file *file = copy_at(fd);
@@ -170,7 +180,7 @@ bool copy_flock(int fd, int operation, int *error) {
     }
     *error = 0;
     bool shared = (operation & ~LOCK_NB) == LOCK_SH;
-    if (shared && file->lock) return true;
+    if (shared && file->lock && file->locker == SYS(getpid, 0)) return true;
     file_unlock(file);
     if (operation & LOCK_UN) return true;
     if (!shared) return copy_leave(file, AT_FDCWD, file->path), false;
@@ -180,9 +190,8 @@ bool copy_flock(int fd, int operation, int *error) {
     if (!*error) {
         // A writer may have held the lock since the copy was checked.
         struct stat status;
-        if (SYS(fstat, source, &status) == 0 && slot_same_version(&status, &file->source))
-            file->lock = sys_map(1, PROT_NONE, MAP_PRIVATE, source);
-        if (!file->lock) move_to_source(file, file->source.serial, source);
+        bool same = SYS(fstat, source, &status) == 0 && slot_same_version(&status, &file->source);
+        if (!same || !hold_lock(file, source)) move_to_source(file, file->source.serial, source);
     }
     SYS(close, source);
     return true;

@@ -93,8 +93,10 @@ static struct open_file *claim_any(int fd) {
 }
 
 void file_unlock(struct open_file *file) {
-    void *lock = LOAD(file->lock) ? __atomic_exchange_n(&file->lock, NULL, __ATOMIC_ACQ_REL) : NULL;
-    if (lock) SYS(munmap, lock, 1);
+    if (!LOAD(file->lock)) return;
+    bool own = file->locker == SYS(getpid, 0);  // in a child, the address may have come to hold something else
+    void *lock = own || files_are_own() ? __atomic_exchange_n(&file->lock, NULL, __ATOMIC_ACQ_REL) : NULL;
+    if (lock && own) SYS(munmap, lock, 1);
 }
 
 void file_release(struct open_file *file) {

@@ -43,6 +43,7 @@ struct open_file {
     uint64_t copy_inode;
     struct timespec copy_written;
     void *lock;  // a mapping of the source that keeps a shared flock alive without a descriptor
+    pid_t locker;  // the process that has that mapping, which no child inherits
     struct slot source;
     struct usage usage;
     size_t path_length;

@@ -215,7 +215,7 @@ static bool make_private(const struct mapping *m, size_t *allowance) {
     return remap_from_file(m) || copy(m, allowance) || SYS(mprotect, m->start, size, PROT_READ) == 0;
 }
 
-// redirect/descriptors.c holds the lock on a copy's source by one unreadable page, which is to be given up too.
+// redirect/copies.c holds the lock on a copy's source by one unreadable page. A fork gets that only while it is being made.
 static void drop_if_lock(const struct mapping *m) {
     if (m->inode && !m->offset && m->end - m->start == (size_t)getpagesize())
         SYS(mmap, m->start, m->end - m->start, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
