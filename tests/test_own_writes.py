@@ -374,3 +374,26 @@ def test_a_call_that_fails_keeps_its_error_when_a_mapping_moves(alike):
             print(call(), errno.errorcode[ctypes.get_errno()], shared[:4])
     """)
     assert lines == ["-1 EAGAIN b'new!'"] * 3
+
+
+@pytest.mark.parametrize("spare", [0, 1])
+def test_a_move_that_finds_no_free_descriptor_is_made_later(alike, spare):
+    lines = alike(f"""
+        import contextlib, resource
+        expect_copy(file := open(path := cached("set/00000.bin"), "rb", buffering=0))
+        shared = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        taken = []
+        with contextlib.suppress(OSError):
+            while True:
+                taken.append(os.open("/dev/null", os.O_RDONLY))
+        def release(count):
+            for _ in range(count):
+                os.close(taken.pop())
+        release({spare})
+        unseen(lambda: (release(10), overwrite(path)))
+        os.pread(file.fileno(), 4, 0)
+        release(10)
+        print(file.read(4), shared[:4])
+    """)
+    assert lines == ["b'new!' b'new!'"]

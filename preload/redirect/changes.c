@@ -1,7 +1,12 @@
 // Keeps what is open on a copy true to its source, when the job or someone else changes that.
 #include "redirect.h"
 
-uint32_t changes_seen;
+#define RETRY_PAUSE (SECOND / 10)
+
+uint32_t changes_seen;  // it is kept behind the board's count while a move is overdue
+
+static int64_t retry_at;        // when to try overdue moves again, or 0 if there is none
+static uint32_t changes_tried;  // the board's count at the last review
 
 // Records as modified a regular file that the job is about to change, and moves this process's opens of it to the source.
 // The path is the one to open it by, since the folder through which they were made may have been renamed.
@@ -70,16 +75,29 @@ void changes_review(void) {
     KEEP_ERRNO;
     if (scouting || !files_are_own()) return;
     uint32_t changes = LOAD(board->changes);
+    STORE(retry_at, 0);
     struct open_file *file;
     for (int cursor = 0; (file = file_next(&cursor));) {
         if (!follows_source(file)) continue;
-        if (modified_has(file->path, &file->source)) {
+        if (file->overdue || modified_has(file->path, &file->source)) {
             copy_leave(file, AT_FDCWD, file->path);
         } else if ((file->mapped || file->streamed) && may_be_changed_by_child(file)) {
             recheck(file);  // only a bare descriptor's next use is sure to be seen
         }
     }
-    STORE(changes_seen, changes);
+    STORE(changes_tried, changes);
+    STORE(changes_seen, LOAD(retry_at) ? changes - 1 : changes);
+}
+
+void changes_review_if_due(void) {
+    if (LOAD(board->changes) != LOAD(changes_tried) || clock_now() >= LOAD(retry_at)) changes_review();
+}
+
+// Has a failed move tried again. A lack of descriptors shows at once, but any other failure may cost a round trip.
+void changes_retry_move(struct open_file *file, int error) {
+    file->overdue = true;
+    STORE(retry_at, clock_now() + (error == EMFILE ? 0 : RETRY_PAUSE));
+    STORE(changes_seen, LOAD(board->changes) - 1);
 }
 
 static bool passes_end(const struct open_file *file, int fd, int64_t offset, size_t length) {

@@ -108,11 +108,12 @@ static int open_source(const struct slot *slot, int folder, const char *path) {
     int source = SYS(openat, folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     struct stat status;
     if (source < 0) return source;
-    if (SYS(fstat, source, &status) == 0 && S_ISREG(status.st_mode) &&
+    int failed = SYS(fstat, source, &status);
+    if (!failed && S_ISREG(status.st_mode) &&
         (slot_same_version(&status, slot) || (status.st_ino == slot->inode && !modified_has_deleted(slot) && !born_later(source, slot))))
         return source;
     SYS(close, source);
-    return -ENOENT;
+    return failed ? failed : -ENOENT;
 }
 
 // Makes the descriptors and mappings of one open lead to the source, at the same offsets.
@@ -134,12 +135,27 @@ static void move_to_source(struct open_file *file, uint64_t serial, int source) 
     gate_open(&signals);
 }
 
+// Whether this process has room for so many more descriptors.
+static bool can_duplicate(int fd, int count) {
+    if (!count) return true;
+    int duplicate = SYS(fcntl, fd, F_DUPFD_CLOEXEC, 0);
+    if (duplicate < 0) return false;
+    bool room = can_duplicate(fd, count - 1);
+    SYS(close, duplicate);
+    return room;
+}
+
 // Moves an open from its copy to its source, which is looked for at the path. Returns whether it did.
 bool copy_leave(struct open_file *file, int folder, const char *path) {
     if (scouting || !files_are_own()) return false;
     struct slot slot = file->source;
     int source = open_source(&slot, folder, path);
-    if (source == -ENOENT || source == -ENOTDIR) file->orphaned = true;
+    if (source >= 0 && file->mapped && !can_duplicate(source, MAPPINGS_MOVE_DESCRIPTORS)) SYS(close, source), source = -EMFILE;
+    if (source == -ENOENT || source == -ENOTDIR) {
+        file->orphaned = true;
+    } else if (source < 0) {
+        changes_retry_move(file, -source);
+    }
     if (source < 0) return false;
     move_to_source(file, slot.serial, source);
     SYS(close, source);

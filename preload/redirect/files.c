@@ -122,7 +122,7 @@ struct open_file *file_create(int fd, const char *path, size_t length) {
     struct open_file *file = fd < DESCRIPTOR_LIMIT && files_are_own() ? claim_any(fd) : NULL;
     if (!file) return NULL;
     file->descriptors = 1;
-    file->mapped = file->streamed = file->orphaned = file->ended = file->usage.counting = false;
+    file->mapped = file->streamed = file->orphaned = file->overdue = file->ended = file->usage.counting = false;
     memcpy(file->path, path, length);
     file->path[file->path_length = length] = 0;
     gate_enter();

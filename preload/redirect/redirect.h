@@ -36,6 +36,7 @@ struct open_file {
     bool mapped;
     bool streamed;       // a stream reads it, perhaps by a function that has no wrapper
     bool orphaned;       // the source is no longer at the path
+    bool overdue;        // a move to the source has failed, and is to be tried again
     bool ended;          // a read has found the end
     uint32_t unfollowed;  // the board's, at the last check
     int64_t checked;      // when the source was last seen to equal the copy
@@ -99,6 +100,7 @@ void copies_leave_descriptor(int fd);
 bool copy_flock(int fd, int operation, int *error);
 
 // redirect/mappings.c
+#define MAPPINGS_MOVE_DESCRIPTORS 3  // how many files of /proc a move has open at once
 extern uint32_t mappings_count;
 bool mapping_add(struct open_file *file, void *start, size_t length);
 void mapping_remove(void *start, size_t length);
@@ -107,6 +109,8 @@ void mappings_move(const struct open_file *file, int source);
 // redirect/changes.c
 extern uint32_t changes_seen;
 void changes_review(void);
+void changes_review_if_due(void);
+void changes_retry_move(struct open_file *file, int error);
 void changes_record(int folder, const char *path, const struct stat *status);
 void changes_record_descriptor(int fd, const char *path);
 void changes_record_writable(int fd, const struct stat *status);
@@ -117,7 +121,7 @@ bool recheck_before_stat(struct open_file *file);
 // Moves this process's descriptors and mappings off the copies of what the job has changed. It is
 // called wherever a process may have heard from another, and costs two loads if there is no news.
 static inline void changes_notice(void) {
-    if (LOAD(open_counts.on_copy) && LOAD(board->changes) != LOAD(changes_seen)) changes_review();
+    if (LOAD(open_counts.on_copy) && LOAD(board->changes) != LOAD(changes_seen)) changes_review_if_due();
 }
 
 // redirect/inherit.c
