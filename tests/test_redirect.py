@@ -2,12 +2,14 @@
 
 import shutil
 import sqlite3
+import subprocess
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 
-from harness import backdate, write_blobs
+from harness import backdate, compiled, write_blobs
 
 PREAMBLE = "import ctypes, fcntl, mmap, os, shutil, subprocess, sys\nfrom announced import *\n"
 
@@ -312,3 +314,46 @@ def test_results_that_other_nodes_rewrite_each_round_are_never_stale(work, mount
             job.resume()
             job.expect(str(number))
         job.finish()
+
+
+# Preloaded after the interposer, it hides what glibc 2.27 lacks.
+OLD_GLIBC = """
+    #define _GNU_SOURCE
+    #include <dlfcn.h>
+    #include <string.h>
+    void *dlsym(void *handle, const char *name) {
+        if ((strstr(name, "stat") && *name != '_') || !strcmp(name, "fcntl64")) return NULL;
+        void *(*real)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+        return real(handle, name);
+    }
+"""
+
+STATS = """
+    #define _GNU_SOURCE
+    #include <assert.h>
+    #include <errno.h>
+    #include <fcntl.h>
+    #include <sys/stat.h>
+    #define CHECK(stat, lstat, fstat, fstatat) {                                                  \\
+        struct stat s;                                                                            \\
+        assert(!stat("link.bin", &s) && s.st_size == 5000);                                       \\
+        assert(!lstat("link.bin", &s) && S_ISLNK(s.st_mode));                                     \\
+        assert(!fstat(fd, &s) && s.st_size == 5000);                                              \\
+        assert(!fstatat(AT_FDCWD, "link.bin", &s, AT_SYMLINK_NOFOLLOW) && S_ISLNK(s.st_mode));    \\
+        assert(stat("missing", &s) == -1 && errno == ENOENT);                                     \\
+    }
+    int main(void) {
+        int fd = open("link.bin", O_RDONLY);
+        CHECK(stat, lstat, fstat, fstatat)
+        CHECK(stat64, lstat64, fstat64, fstatat64)
+        assert(fcntl64(fd, F_DUPFD, 50) == 50 && fcntl64(fd, F_GETFD) == 0);
+    }
+"""
+
+
+def test_a_wrapper_works_where_glibc_is_too_old_to_have_its_function(tmp_path, data):
+    interposer = Path(__file__).parents[1] / "python/gofetch/libgofetch.so"
+    assert interposer.exists()
+    old = compiled(tmp_path, "old.so", OLD_GLIBC, "-shared", "-fPIC")
+    program = compiled(tmp_path, "stats", STATS)
+    subprocess.run([program], env={"LD_PRELOAD": f"{interposer} {old}"}, cwd=data, check=True)

@@ -64,12 +64,14 @@ WRAP(int, dup, int fd) DUPLICATE(NEXT(dup)(fd))
 WRAP(int, dup2, int fd, int to) DUPLICATE(NEXT(dup2)(fd, to))
 WRAP(int, dup3, int fd, int to, int flags) DUPLICATE(NEXT(dup3)(fd, to, flags))
 
-#define CONTROL(name)                                                                                      \
-    WRAP(int, name, int fd, int command, ...) {                                                            \
-        long argument = LAST_ARGUMENT(long, command);                                                      \
-        if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) DUPLICATE(NEXT(name)(fd, command, argument)) \
-        if (about_locks(command)) copies_leave_descriptor(fd);                                             \
-        return NEXT(name)(fd, command, argument);                                                          \
+// Before glibc 2.28 there is no fcntl64.
+#define CONTROL(name)                                                                                   \
+    WRAP(int, name, int fd, int command, ...) {                                                         \
+        __auto_type control = NEXT(name) ? NEXT(name) : NEXT(fcntl);                                    \
+        long argument = LAST_ARGUMENT(long, command);                                                   \
+        if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) DUPLICATE(control(fd, command, argument)) \
+        if (about_locks(command)) copies_leave_descriptor(fd);                                          \
+        return control(fd, command, argument);                                                          \
     }
 
 CONTROL(fcntl)

@@ -76,8 +76,8 @@ static bool of_descriptor(const char *path, int flags) { return flags & AT_EMPTY
         return out && redirect_stat(folder, path, !((flags) & AT_SYMLINK_NOFOLLOW), &slot) ? fill(out, &slot) : pass_on; \
     }
 
-// Programs built before glibc 2.33 call the __x forms, which take a version first. A newer glibc
-// hides those from dlsym, and then the plain call does the same.
+// Programs built before glibc 2.33 call the __x forms, which take a version first. A newer glibc hides those
+// from dlsym, and an older one has only those. The system call does the same as whichever form is missing.
 static int plain_stat(int folder, const char *path, struct stat *out, int flags) {
     return as_libc(SYS(newfstatat, folder, path, out, flags));
 }
@@ -85,18 +85,21 @@ static int plain_stat(int folder, const char *path, struct stat *out, int flags)
 #define OLD(name, folder, path, flags, ...) (NEXT(name) ? NEXT(name)(__VA_ARGS__) : plain_stat(folder, path, out, flags))
 
 #define PATH_STAT(name, old, flags)                                                                  \
-    WRAP(int, name, const char *path, struct stat *out) STAT(AT_FDCWD, flags, NEXT(name)(path, out)) \
+    WRAP(int, name, const char *path, struct stat *out)                                              \
+    STAT(AT_FDCWD, flags, OLD(name, AT_FDCWD, path, flags, path, out))                               \
     WRAP(int, old, int version, const char *path, struct stat *out)                                  \
     STAT(AT_FDCWD, flags, OLD(old, AT_FDCWD, path, flags, version, path, out))
 
 #define FOLDER_STAT(name, old)                                                         \
     WRAP(int, name, int at, const char *path, struct stat *out, int flags)             \
-    STAT(at, flags, NEXT(name)(at, path, out, flags))                                  \
+    STAT(at, flags, OLD(name, at, path, flags, at, path, out, flags))                  \
     WRAP(int, old, int version, int at, const char *path, struct stat *out, int flags) \
     STAT(at, flags, OLD(old, at, path, flags, version, at, path, out, flags))
 
 #define DESCRIPTOR_STAT(name, old)                                                                        \
-    WRAP(int, name, int fd, struct stat *out) { return as_source(NEXT(name)(fd, out), fd, out, CALLER); } \
+    WRAP(int, name, int fd, struct stat *out) {                                                           \
+        return as_source(OLD(name, fd, "", AT_EMPTY_PATH, fd, out), fd, out, CALLER);                     \
+    }                                                                                                     \
     WRAP(int, old, int version, int fd, struct stat *out) {                                               \
         return as_source(OLD(old, fd, "", AT_EMPTY_PATH, version, fd, out), fd, out, CALLER);             \
     }
