@@ -397,3 +397,21 @@ def test_a_move_that_finds_no_free_descriptor_is_made_later(alike, spare):
         print(file.read(4), shared[:4])
     """)
     assert lines == ["b'new!' b'new!'"]
+
+
+def test_what_is_open_sees_a_write_under_the_name_that_a_child_gave_it(alike):
+    lines = alike("""
+        def rotate(path):
+            old = path.rename(path.with_suffix(".old"))
+            path.write_bytes(b"another file")
+            overwrite(old)
+        changes = [
+            lambda: unseen(lambda: overwrite(path.rename(path.with_suffix(".1")).rename(path.with_suffix(".2")))),
+            lambda: unseen(lambda: rotate(path)),
+        ]
+        for change, path in zip(changes, cached("set/00000.bin", "set/00001.bin")):
+            expect_copy(file := open(path, "rb", buffering=0))
+            change()
+            print(file.read(4))
+    """)
+    assert lines == ["b'new!'"] * 2

@@ -29,6 +29,8 @@ void changes_before_write(int folder, const char *path) { changing(folder, path,
 
 static struct change renaming(int from_folder, const char *from, int to_folder, const char *to, unsigned flags) {
     struct change moved = changing(from_folder, from, false), replaced = changing(to_folder, to, !(flags & EXCHANGE));
+    if (!moved.far_reaching) inherit_offer_name(&moved.status, to_folder, to);
+    if (!replaced.far_reaching && flags & EXCHANGE) inherit_offer_name(&replaced.status, from_folder, from);
     replaced.far_reaching |= moved.far_reaching;
     replaced.deletes &= replaced.status.st_ino != moved.status.st_ino;
     return replaced;

@@ -104,7 +104,7 @@ static bool born_later(int fd, const struct slot *slot) {
 }
 
 // Fails with -ENOENT if the path has come to name another file, whose bytes must not mix with the copy's.
-static int open_source(const struct slot *slot, int folder, const char *path) {
+static int open_source_at(const struct slot *slot, int folder, const char *path) {
     int source = SYS(openat, folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     struct stat status;
     if (source < 0) return source;
@@ -114,6 +114,17 @@ static int open_source(const struct slot *slot, int folder, const char *path) {
         return source;
     SYS(close, source);
     return failed ? failed : -ENOENT;
+}
+
+// Apart from its caller, so that only a missing source costs the stack a path.
+__attribute__((noinline)) static int open_renamed_source(const struct slot *slot) {
+    struct name name;
+    return inherit_name(slot, &name) ? open_source_at(slot, AT_FDCWD, name.text) : -ENOENT;
+}
+
+static int open_source(const struct slot *slot, int folder, const char *path) {
+    int source = open_source_at(slot, folder, path);
+    return source == -ENOENT || source == -ENOTDIR ? open_renamed_source(slot) : source;
 }
 
 // Makes the descriptors and mappings of one open lead to the source, at the same offsets.

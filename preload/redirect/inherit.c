@@ -1,5 +1,6 @@
 // Descriptors that a program has from its start. Those that can write count as the job's changes.
 // For those on copies, the program before it has left on the board what they stand for.
+// A record with no serial number says instead where the job has renamed a file to.
 #include "redirect.h"
 
 #include <dirent.h>
@@ -47,6 +48,26 @@ void inherit_offer(int fd) {
     memcpy(record.path, file->path, record.path_length);
     record.checksum = checksum(&record);
     board->inherited_copies[record.source.serial % INHERITED_COPIES] = record;
+}
+
+// Call before renaming the file that has this status: other processes may have it open on a copy.
+void inherit_offer_name(const struct stat *status, int folder, const char *path) {
+    struct name name;
+    if (!S_ISREG(status->st_mode) || !LOAD(board->published) || !path_normalize(&name, folder, path)) return;
+    struct inherited_copy record = {.source = {.device = status->st_dev, .inode = status->st_ino}, .path_length = name.length};
+    memcpy(record.path, name.text, name.length);
+    record.checksum = checksum(&record);
+    board->inherited_copies[status->st_ino % INHERITED_COPIES] = record;
+}
+
+// Gives the path, without its key, to which the job last renamed a copy's source.
+bool inherit_name(const struct slot *source, struct name *name) {
+    struct inherited_copy record = board->inherited_copies[source->inode % INHERITED_COPIES];
+    if (record.source.serial || record.source.device != source->device || record.source.inode != source->inode) return false;
+    if (record.path_length > NAME_LIMIT || record.checksum != checksum(&record)) return false;
+    memcpy(name->text, record.path, record.path_length);
+    name->text[name->length = record.path_length] = 0;
+    return true;
 }
 
 static void offer_if_inheritable(int fd) {

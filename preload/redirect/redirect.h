@@ -127,6 +127,8 @@ static inline void changes_notice(void) {
 // redirect/inherit.c
 void inherit_offer(int fd);
 void inherit_offer_all(void);
+void inherit_offer_name(const struct stat *status, int folder, const char *path);
+bool inherit_name(const struct slot *source, struct name *name);
 void inherit_all(bool mappings_too);
 
 // redirect/children.c
