@@ -27,7 +27,8 @@ type arrival struct {
 	at     time.Time
 }
 
-// catchSignals catches the forwarded signals. One that is ignored, as under nohup, stays so for the job to inherit.
+// catchSignals catches the forwarded signals. An ignored SIGHUP or SIGINT, as under nohup, stays so for the job to inherit.
+// Go's runtime handles the others even if they were ignored, so the job starts with their default actions.
 func catchSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 64)
 	for _, s := range forwarded {

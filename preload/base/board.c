@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #define WAIT_LIMIT (10 * SECOND)
-#define QUIET_TIME (60 * SECOND)
 #define WAIT_SLICE (SECOND / 10)
 
 enum state slot_look_up(struct key key, struct slot *slot) {

@@ -5,6 +5,8 @@
 
 #include "../abi_gen.h"
 
+#define QUIET_TIME (60 * SECOND)  // how long no process waits for the engine, after one wait has run out
+
 // NULL while this process runs without an engine.
 extern struct board *board;
 

@@ -7,7 +7,6 @@
 
 #define RELEASE_LIMIT (5 * SECOND)
 #define SILENCE_LIMIT (3 * SECOND)  // longer than for an open, since giving up here can make a later call fail
-#define QUIET_TIME (60 * SECOND)
 #define HIDDEN_LIMIT (2 * SECOND)  // how long a hidden file may outlast the engine's close
 
 static void await_release(const struct stat *file, size_t index, uint32_t releases) {

@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -44,6 +45,12 @@ static inline int64_t clock_now(void) {
 static inline void *sys_map(size_t size, int protection, int flags, int fd) {
     long address = SYS(mmap, NULL, size, protection, flags, fd, 0);
     return address < 0 ? NULL : (void *)address;
+}
+
+static inline size_t iovec_length(const struct iovec *parts, long count) {
+    size_t length = 0;
+    for (long i = 0; parts && i < count && i < IOV_MAX; i++) length += parts[i].iov_len;
+    return length;
 }
 
 // The kernel's struct statx, which old C libraries do not declare.

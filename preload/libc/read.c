@@ -1,8 +1,6 @@
 // Wrappers for the calls that read or seek through a descriptor.
 #include "wrap.h"
 
-#include <sys/uio.h>
-
 // Returns whether the caller is now inside the gate, which keeps the offset from being copied in mid-read.
 static bool before_read(struct open_file *file, int fd, int64_t offset, size_t length) {
     recheck_before_read(file, fd, offset, length);
@@ -33,17 +31,11 @@ static ssize_t after_read(struct open_file *file, int fd, int64_t offset, ssize_
         return after_read(file, fd, start, got);                                           \
     }
 
-static size_t total(const struct iovec *parts, int count) {
-    size_t length = 0;
-    for (int i = 0; parts && i < count && i < IOV_MAX; i++) length += parts[i].iov_len;
-    return length;
-}
-
 WRAP(ssize_t, read, int fd, void *to, size_t size) READ(fd, OWN_OFFSET, size, NEXT(read)(fd, to, size))
 WRAP(ssize_t, __read_chk, int fd, void *to, size_t size, size_t room)
 READ(fd, OWN_OFFSET, size, NEXT(__read_chk)(fd, to, size, room))
 WRAP(ssize_t, readv, int fd, const struct iovec *parts, int count)
-READ(fd, OWN_OFFSET, total(parts, count), NEXT(readv)(fd, parts, count))
+READ(fd, OWN_OFFSET, iovec_length(parts, count), NEXT(readv)(fd, parts, count))
 
 // With an offset of -1, preadv2 reads at the descriptor's, and the others fail.
 #define POSITIONED(pread, pread_chk, preadv, preadv2)                                                               \
@@ -51,9 +43,9 @@ READ(fd, OWN_OFFSET, total(parts, count), NEXT(readv)(fd, parts, count))
     WRAP(ssize_t, pread_chk, int fd, void *to, size_t size, off_t at, size_t room)                                  \
     READ(fd, at, size, NEXT(pread_chk)(fd, to, size, at, room))                                                     \
     WRAP(ssize_t, preadv, int fd, const struct iovec *parts, int count, off_t at)                                   \
-    READ(fd, at, total(parts, count), NEXT(preadv)(fd, parts, count, at))                                           \
+    READ(fd, at, iovec_length(parts, count), NEXT(preadv)(fd, parts, count, at))                                           \
     WRAP(ssize_t, preadv2, int fd, const struct iovec *parts, int count, off_t at, int flags)                       \
-    READ(fd, at, total(parts, count),                                                                               \
+    READ(fd, at, iovec_length(parts, count),                                                                               \
          NEXT(preadv2) ? NEXT(preadv2)(fd, parts, count, at, flags) : syscall(SYS_preadv2, fd, parts, count, at, 0L, flags))
 
 POSITIONED(pread, __pread_chk, preadv, preadv2)

@@ -134,9 +134,7 @@ static bool must_unlock(int fd, uint64_t device) {
 }
 
 static bool reopen(int fd, int flags) {
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    int own = SYS(openat, AT_FDCWD, link, flags);
+    int own = SYS(openat, AT_FDCWD, fd_path(fd).text, flags);
     bool done = own >= 0 && SYS(dup3, own, fd, 0) >= 0;
     SYS(close, own);
     return done;

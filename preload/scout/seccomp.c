@@ -88,9 +88,7 @@ static int decide(int kind, int folder, const char *path) {
     interrupt(SIGUSR1);
     if (aborted == ABORT) return -EIO;
     if (kind != OPENS) return ABORT_WITH - aborted;
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", ABORT_WITH - aborted);
-    return SYS(openat, AT_FDCWD, link, O_RDONLY);
+    return SYS(openat, AT_FDCWD, fd_path(ABORT_WITH - aborted).text, O_RDONLY);
 }
 
 static struct borrowed *loan(long fd) {
@@ -139,17 +137,11 @@ static long access_file(int folder, const char *path, int mode) {
     return answer == GO_AHEAD ? SYS(faccessat, folder, path, mode) : answer < 0 ? answer : 0;
 }
 
-static size_t total(const struct iovec *parts, long count) {
-    size_t length = 0;
-    while (count-- > 0) length += parts[count].iov_len;
-    return length;
-}
-
 // An offset of -1 stands for the descriptor's own.
 static long read_borrowed(int fd, const struct iovec *parts, long count, int64_t offset) {
     struct borrowed *file = loan(fd);
     int64_t from = offset < 0 ? file->offset : offset;
-    long got = total(parts, count);
+    long got = iovec_length(parts, count);
     if (file->watch && watched_read(file->watch - 1, from, got)) {
         while (count-- > 0) memset(parts[count].iov_base, 0, parts[count].iov_len);
     } else {
@@ -205,14 +197,14 @@ static long answer_call(int number, const long a[6]) {
     // Any descriptor that is not borrowed is the scout's own, or /dev/null.
     case SYS_write:
     case SYS_pwrite64: return loan(a[0]) ? a[2] : PASS_ON;
-    case SYS_writev: return loan(a[0]) ? (long)total((void *)a[1], a[2]) : PASS_ON;
+    case SYS_writev: return loan(a[0]) ? (long)iovec_length((void *)a[1], a[2]) : PASS_ON;
     case SYS_ftruncate:
     case SYS_fallocate: return loan(a[0]) ? 0 : PASS_ON;
     case SYS_close: return lend((int)a[0], (struct borrowed){0}), PASS_ON;
     case SYS_fcntl: return control(a[0], a[1], a[2]);
     case SYS_socket: return SYS(openat, AT_FDCWD, "/dev/null", O_RDWR);
     case SYS_sendto: return a[2];
-    case SYS_sendmsg: return total(((struct msghdr *)a[1])->msg_iov, ((struct msghdr *)a[1])->msg_iovlen);
+    case SYS_sendmsg: return iovec_length(((struct msghdr *)a[1])->msg_iov, ((struct msghdr *)a[1])->msg_iovlen);
     case SYS_prlimit64: return SYS(prlimit64, a[0], a[1], NULL, a[3]);
     case SYS_mmap: return SYS(mmap, a[0], a[1], a[2], (a[3] & ~MAP_TYPE) | MAP_PRIVATE, a[4], a[5]);
     default: return -EPERM;
