@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"path"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -28,7 +29,9 @@ func (e *Engine) step(input scheduler.Input) scheduler.OpenReport {
 	}
 	e.count(a)
 	for _, task := range a.Cancel {
-		e.mu.cancels[task]()
+		if cancel, started := e.mu.cancels[task]; started { // none is, once the engine is stopping
+			cancel()
+		}
 	}
 	if e.ctx.Err() == nil {
 		e.startWork(a)
@@ -210,5 +213,6 @@ func (e *Engine) list(name string) {
 	if err != nil {
 		slog.Debug("a folder could not be listed", "error", err)
 	}
+	slices.Sort(names)
 	e.report(scheduler.Listed{Path: name, Names: names})
 }

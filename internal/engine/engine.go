@@ -25,7 +25,7 @@ const (
 
 // Engine serves one board.
 //
-// One lock guards the scheduler, and is never held during I/O: each fetch runs in a goroutine of
+// One lock guards the scheduler, and is never held while a source or the cache is read: each fetch runs in a goroutine of
 // its own and takes the lock only to report. A loop that owned the scheduler would need no lock,
 // but would add two hand-overs to each answer that a job is waiting for. The risk is a slow step
 // under the lock, which is why the heartbeat is given under it: the job then goes on alone.

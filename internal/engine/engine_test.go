@@ -53,8 +53,11 @@ func running(tb testing.TB, settings config.Settings) *Engine {
 }
 
 // read plays a job that opens each file of a plan as soon as it has a copy, and reads all of it.
-func read(e *Engine, id int64, entries []protocol.Entry) {
-	e.takePlan(protocol.Message{Loader: "job", Plan: id, Kind: protocol.Ordered, End: entries[len(entries)-1].Batch + 1, Entries: entries})
+// It asks for a file only once the engine has nothing in flight.
+func read(e *Engine, id int64, entries []protocol.Entry) { readAs(protocol.Ordered, e, id, entries) }
+
+func readAs(kind protocol.PlanKind, e *Engine, id int64, entries []protocol.Entry) {
+	e.takePlan(protocol.Message{Loader: "job", Plan: id, Kind: kind, End: entries[len(entries)-1].Batch + 1, Entries: entries})
 	for at := 0; at < len(entries); {
 		e.mu.Lock()
 		before := at
@@ -62,6 +65,9 @@ func read(e *Engine, id int64, entries []protocol.Entry) {
 			name := entries[at].Path
 			size, ready := e.mu.scheduler.Ready(name)
 			if !ready {
+				if e.mu.scheduler.Status().InFlight == 0 {
+					e.handle(&protocol.Event{Kind: protocol.Ask, B: protocol.Now(), Text: name})
+				}
 				break
 			}
 			e.handle(&protocol.Event{Kind: protocol.Opened, A: protocol.FromCopy | protocol.InSample, Text: name})
@@ -136,8 +142,8 @@ func TestAnObserverAsksForNoBackgroundPlanAndNoLookups(t *testing.T) {
 	}
 }
 
-// stageBesideCopy times `cp -r` and then the engine on the same files, each from memory to a new folder.
-func stageBesideCopy(b *testing.B, count, size int) (ours time.Duration) {
+// fetchBesideCopy times `cp -r` and then the engine on the same files, each from memory to a new folder.
+func fetchBesideCopy(b *testing.B, kind protocol.PlanKind, count, size int) (ours time.Duration) {
 	var cp time.Duration
 	for b.Loop() {
 		e, entries := running(b, config.Defaults()), sources(b, count, size)
@@ -149,7 +155,7 @@ func stageBesideCopy(b *testing.B, count, size int) (ours time.Duration) {
 		cp += time.Since(began)
 		unix.Sync()
 		began = time.Now()
-		read(e, 1, entries)
+		readAs(kind, e, 1, entries)
 		ours += time.Since(began)
 	}
 	b.ReportMetric(100*cp.Seconds()/ours.Seconds(), "%-of-cp")
@@ -157,12 +163,12 @@ func stageBesideCopy(b *testing.B, count, size int) (ours time.Duration) {
 }
 
 func BenchmarkSmallFiles(b *testing.B) {
-	ours := stageBesideCopy(b, 30_000, 4096)
+	ours := fetchBesideCopy(b, protocol.Ordered, 30_000, 4096)
 	b.ReportMetric(float64(b.N)*30_000/ours.Seconds(), "files/s")
 }
 
 func BenchmarkLargeFiles(b *testing.B) {
-	ours := stageBesideCopy(b, 32, 32<<20)
+	ours := fetchBesideCopy(b, protocol.Stream, 32, 32<<20)
 	b.ReportMetric(float64(b.N)*32*(32<<20)/1e6/ours.Seconds(), "MB/s")
 }
 

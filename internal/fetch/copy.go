@@ -47,7 +47,7 @@ type route struct {
 // route prefers a mounted bucket's store to its mount.
 func (t *task) route(ctx context.Context, file *source.File) (route, error) {
 	if file.IsObject() {
-		return route{backend: t.objects, file: file}, nil
+		return route{backend: t.Backend(file.Path), file: file}, nil
 	}
 	object, err := t.folders.Direct(ctx, file, t.unshared, t.direct)
 	if object != nil {

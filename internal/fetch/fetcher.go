@@ -111,7 +111,7 @@ func New(o Options) *Fetcher {
 	if o.InUse != nil {
 		// The lane that asks has its place within the limits already.
 		f.posix.SharesPages = func(file *source.File) bool {
-			return o.InUse(file.Path) && f.mounts.keepsPages(file, func() error { return touch(file.Path) })
+			return o.InUse(file.Path) && f.mounts.of(&file.Place).keepsPages(file)
 		}
 	}
 	f.open = openfiles.New(o.Board)
@@ -196,9 +196,15 @@ func (f *Fetcher) Remote(file *source.File) bool {
 
 // KeepsPages reports whether pages loaded on a file's mount are still there for a later open.
 func (f *Fetcher) KeepsPages(ctx context.Context, file *source.File) bool {
-	return f.mounts.keepsPages(file, func() error {
-		return f.limits.Request(ctx, func() error { return touch(file.Path) })
+	mount, keeps := f.mounts.of(&file.Place), true
+	if known := mount.keeping.Load(); known != nil {
+		return *known
+	}
+	_ = f.limits.Request(ctx, func() error { // fails only if ctx has ended
+		keeps = mount.keepsPages(file)
+		return nil
 	})
+	return keeps
 }
 
 // List returns a folder's names in their stored order, those of folders with a final slash.

@@ -37,9 +37,10 @@ type behavior struct {
 	// apart reports whether the mount is on another disk than the cache.
 	apart func() bool
 
-	mu            sync.Mutex
-	slow, keeping *bool
-	disk          source.DiskProbe
+	mu      sync.Mutex
+	slow    *bool
+	keeping atomic.Pointer[bool]
+	disk    source.DiskProbe
 }
 
 func (m *mounts) init(settings config.Settings, allRemote bool) {
@@ -110,14 +111,14 @@ func (b *behavior) slowDisk(path, cacheFolder string) bool {
 	return b.disk.Measure(path, cacheFolder) == source.Slow
 }
 
-// keepsPages reports whether warming a file on this mount is of any use to a later open.
+// keepsPages reports whether warming a file on this mount is of any use to a later open. The first
+// call for a mount reads from it, and must have its place within the limits, since others wait for it with theirs.
 // A busy machine can fake a loss, and another reader hide one, so two tries in five decide.
-func (m *mounts) keepsPages(f *source.File, load func() error) bool {
-	b := m.of(&f.Place)
+func (b *behavior) keepsPages(f *source.File) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.keeping == nil {
-		if f.Stat.Size == 0 || load() != nil {
+	if b.keeping.Load() == nil {
+		if f.Stat.Size == 0 || touch(f.Path) != nil {
 			return true
 		}
 		survived := 0
@@ -126,9 +127,9 @@ func (m *mounts) keepsPages(f *source.File, load func() error) bool {
 				survived++
 			}
 		}
-		b.keeping = new(survived == 2)
+		b.keeping.Store(new(survived == 2))
 	}
-	return *b.keeping
+	return *b.keeping.Load()
 }
 
 // touch opens a file and reads its first byte.

@@ -5,7 +5,7 @@ import (
 	"gofetch/internal/protocol"
 )
 
-// Actions is what the caller is to do, field by field and each in order. Publish, Invalidate and Tiers
+// Actions is what the caller is to do, each field's items in order. Invalidate, Publish and Tiers
 // must be done before the next step. The rest only have to be started.
 type Actions struct {
 	Publish []Publication

@@ -98,7 +98,6 @@ func (s *Scheduler) listed(in Listed) {
 	names := slices.DeleteFunc(in.Names, func(name string) bool {
 		return strings.HasSuffix(name, "/") || path.Ext(name) != family.suffix
 	})
-	slices.Sort(names)
 	after, _ := slices.BinarySearch(names, path.Base(in.Path))
 	state := family.siblings
 	state.names, state.listed = slices.Concat(names[after:], names[:after]), true

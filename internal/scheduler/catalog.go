@@ -16,9 +16,10 @@ type group struct{ folder, suffix string }
 // or where there is no plan, in sibling folders.
 type dataset struct {
 	group
-	planned         bool
-	files, families int
-	size            mean
+	planned bool
+	// files is the most records of its files that there have been at once.
+	files, records, families int
+	size                     mean
 	// local says that the last file checked was on local storage.
 	local bool
 
@@ -34,6 +35,11 @@ type dataset struct {
 	// unnamed holds the first different files that were opened without anything naming them as data.
 	unnamed []string
 	noted   uint8
+}
+
+func (d *dataset) count(records int) {
+	d.records += records
+	d.files = max(d.files, d.records)
 }
 
 // family is the files of one folder that have one suffix.
@@ -92,7 +98,7 @@ func (c *catalog) file(name string) *file {
 	if f == nil {
 		f = &file{path: name, key: c.keyOf(name), family: c.family(name)}
 		f.family.files++
-		f.family.dataset.files++
+		f.family.dataset.count(1)
 		c.files[name] = f
 	}
 	return f
@@ -160,23 +166,23 @@ func (c *catalog) adopt(f *family, root string) {
 	c.leave(f)
 	f.dataset = to
 	to.families++
-	to.files += f.files
+	to.count(f.files)
 }
 
 func (c *catalog) leave(f *family) {
 	d := f.dataset
-	d.files -= f.files
+	d.files, d.records = d.files-f.files, d.records-f.files
 	if d.families--; d.families == 0 {
 		c.credit.forgive(d)
 		delete(c.datasets, d.group)
 	}
 }
 
-func (c *catalog) forgiveDebts() {
-	if c.credit != (credit{}) {
-		for _, d := range c.datasets {
-			c.credit.forgive(d)
-		}
+// forgetHabits drops what has been learned of how the job reads, and what it owes for guesses.
+func (c *catalog) forgetHabits() {
+	for _, d := range c.datasets {
+		c.credit.forgive(d)
+		d.usage, d.trialFiles, d.trialBytes, d.slowSize = Usage{}, 0, 0, 0
 	}
 }
 
@@ -193,7 +199,8 @@ func (c *catalog) forget() {
 	}
 	for name, f := range c.files {
 		if f.idle() {
-			f.family.files-- // its dataset goes on counting it
+			f.family.files--
+			f.family.dataset.count(-1)
 			delete(c.files, name)
 		}
 	}

@@ -91,7 +91,7 @@ type Renewed struct {
 	Leased []bool
 }
 
-// Listed answers Actions.List with the names in the folder of that path.
+// Listed answers Actions.List with the sorted names in the folder of that path.
 type Listed struct {
 	Path  string
 	Names []string

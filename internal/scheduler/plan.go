@@ -106,6 +106,9 @@ type plan struct {
 
 func (p *plan) background() bool { return p.kind == protocol.Background }
 
+// finished reports whether the loop has had all of the epoch. The plan may go on into the next.
+func (p *plan) finished() bool { return p.end > 0 && p.received >= p.end }
+
 // nextWaiting returns the first waiting use, or nil.
 func (p *plan) nextWaiting() *use {
 	for p.next = max(p.next, p.retired); p.next < p.retired+len(p.uses); p.next++ {
@@ -116,8 +119,8 @@ func (p *plan) nextWaiting() *use {
 	return nil
 }
 
-// window returns the uses from the job's position to the last one that is started.
-func (p *plan) window() []*use {
+// nearUses returns the uses from the job's position to the last one that is started.
+func (p *plan) nearUses() []*use {
 	end := 0
 	for left := p.started; left > 0; end++ {
 		if p.uses[end].stage == started {
@@ -163,8 +166,8 @@ func (p *plan) score(wasOpened bool) {
 // wrong reports whether the job has lately ignored most of the plan.
 func (p *plan) wrong() bool { return p.unread > 0.75 }
 
-// pass is what is kept of a loader's last plan.
-type pass struct {
+// lastEpoch is what is kept of a loader's last plan.
+type lastEpoch struct {
 	id     int64
 	root   string
 	size   mean
@@ -184,14 +187,14 @@ type planSet struct {
 	// moving is how many plans shared the distance at the last tick.
 	moving int
 
-	byLoader map[string]pass
+	byLoader map[string]lastEpoch
 	// byRoot holds the length of the last pass by a new loader, since many programs make one for each pass.
 	byRoot map[string]int
 	ended  map[int64]bool
 }
 
 func newPlanSet() planSet {
-	return planSet{byLoader: map[string]pass{}, byRoot: map[string]int{}, ended: map[int64]bool{}}
+	return planSet{byLoader: map[string]lastEpoch{}, byRoot: map[string]int{}, ended: map[int64]bool{}}
 }
 
 func (ps *planSet) find(match func(*plan) bool) *plan {
@@ -256,10 +259,15 @@ func (ps *planSet) remove(p *plan) {
 		}
 		return
 	}
+	ps.rememberLength(p)
+}
+
+// rememberLength keeps how far a plan's reader has got, for its loader's next plan and for new loaders of its root.
+func (ps *planSet) rememberLength(p *plan) {
 	last := ps.byLoader[p.loader]
 	length := p.reached
 	switch {
-	case p.end > 0 && p.received >= p.end, p.reached > 0 && p.reached == p.retired && p.kind == protocol.Stream:
+	case p.finished(), p.reached > 0 && p.reached == p.retired && p.kind == protocol.Stream:
 		length = wholePass
 	case length == 0:
 		length = last.length
@@ -267,7 +275,7 @@ func (ps *planSet) remove(p *plan) {
 	if last.length == 0 && length > 0 {
 		remember(ps.byRoot, p.root, length)
 	}
-	remember(ps.byLoader, p.loader, pass{id: p.id, root: p.root, size: p.size, length: length})
+	remember(ps.byLoader, p.loader, lastEpoch{id: p.id, root: p.root, size: p.size, length: length})
 }
 
 func remember[K comparable, V any](table map[K]V, key K, value V) {

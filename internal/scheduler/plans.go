@@ -52,6 +52,10 @@ func (s *Scheduler) beginPlan(m *protocol.Message) *plan {
 		s.dropPlan(s.plans.stalest())
 	}
 	last, again := s.plans.byLoader[m.Loader]
+	if root := s.commonFolder(m.Entries); root != "" && !within(root+"/", last.root) && !within(last.root+"/", root) {
+		last = lastEpoch{id: last.id} // a loader that has ended had this name
+		remember(s.plans.byLoader, m.Loader, last)
+	}
 	p := &plan{
 		id: m.Plan, kind: m.Kind, loader: m.Loader, reader: m.Reader, owner: m.Owner,
 		root: last.root, size: last.size, lastPass: last.length, movedAt: s.at.Now,
@@ -109,11 +113,11 @@ func within(name, folder string) bool {
 
 func (s *Scheduler) roomForUse(p *plan) bool {
 	for s.plans.uses >= useLimit {
-		stalest := s.plans.stalest()
-		if stalest == p || !stalest.asleep {
+		sleeper := s.plans.find(func(other *plan) bool { return other.asleep && other != p })
+		if sleeper == nil {
 			return false
 		}
-		s.dropPlan(stalest)
+		s.dropPlan(sleeper)
 	}
 	return true
 }
@@ -163,7 +167,7 @@ func (s *Scheduler) received(in Received) {
 	}
 	p.received = in.Batches
 	s.pass(p, func(u *use) bool { return u.batch < in.Batches })
-	if p.end > 0 && in.Batches >= p.end {
+	if p.finished() {
 		s.out.Tiers = append(s.out.Tiers, TierUpdate{Kind: EpochDone})
 	}
 }
@@ -215,7 +219,8 @@ func (s *Scheduler) dropPlan(p *plan) {
 // planEnded keeps only what a finished epoch's plan knows of the next.
 func (s *Scheduler) planEnded(in PlanEnded) {
 	p := s.plans.withID(in.Plan)
-	if p != nil && !in.Wrong && p.end > 0 && p.received >= p.end {
+	if p != nil && !in.Wrong && p.finished() {
+		s.plans.rememberLength(p)
 		return
 	}
 	if !in.Wrong {
@@ -269,6 +274,8 @@ func (s *Scheduler) tickPlans(elapsed time.Duration) {
 		switch {
 		case p.background():
 			s.tickBackground(p)
+		case p.finished() && len(p.uses) == 0 && idle > crowdedAfter:
+			s.dropPlan(p)
 		case p.asleep:
 		case idle > idleAfter && p.kind == protocol.Ordered, idle > crowdedAfter && s.inTheWay(p):
 			p.asleep = true
@@ -281,7 +288,7 @@ func (s *Scheduler) tickPlans(elapsed time.Duration) {
 
 // requeue takes a plan's started uses of some files out of its window, to be started again.
 func (s *Scheduler) requeue(p *plan, which func(*file) bool) {
-	for _, u := range p.window() {
+	for _, u := range p.nearUses() {
 		if u.stage == started && which(u.file) {
 			u.move(waiting)
 			s.releaseIfUnused(u.file)
@@ -306,9 +313,9 @@ func (s *Scheduler) recheckAhead(p *plan) {
 		return
 	}
 	first, last := p.uses[0], p.uses[len(p.uses)-1]
-	perBatch := len(p.uses) / int(last.batch-first.batch+1)
-	if p.kind == protocol.Stream || perBatch < 0 {
-		perBatch = 0
+	perBatch := 0
+	if p.kind != protocol.Stream {
+		perBatch = len(p.uses) / int(max(last.batch-first.batch+1, 1))
 	}
 	end := p.reached + max(unsizedLead, 2*perBatch, int(0.4*p.rate))
 	for _, u := range p.uses[:min(max(end-p.retired, 0), len(p.uses))] {

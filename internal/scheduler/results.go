@@ -194,8 +194,8 @@ func (s *Scheduler) makeWayFor(p *plan) {
 	var furthest *use
 	ahead := 0
 	for _, other := range s.plans.live {
-		if window := other.window(); len(window) > 0 {
-			if last := window[len(window)-1]; last.position-other.reached > ahead {
+		if near := other.nearUses(); len(near) > 0 {
+			if last := near[len(near)-1]; last.position-other.reached > ahead {
 				furthest, ahead = last, last.position-other.reached
 			}
 		}

@@ -124,6 +124,10 @@ func (s *Scheduler) tick(in Tick) {
 	if s.tickedAt == 0 {
 		elapsed = 0
 	}
+	if in.Quiet && !s.host.Quiet { // the next job may be another kind, and has a run of its own
+		s.catalog.forgetHabits()
+		s.tasks.firstAt = 0
+	}
 	s.considerWaking(in)
 	s.host, s.tickedAt = in, s.at.Now
 	s.pace.tick(s.at.Now, elapsed, s.catalog.window > max(in.MemoryBudget/2, 8<<20))
@@ -133,9 +137,6 @@ func (s *Scheduler) tick(in Tick) {
 	s.tickPlans(elapsed)
 	s.tickGuesses()
 	s.catalog.forget()
-	if in.Quiet {
-		s.catalog.forgiveDebts() // the next job may be another kind
-	}
 }
 
 // Status is the scheduler's state as the board and the metrics show it.

@@ -22,7 +22,7 @@ CONTAINERS = {
 }
 
 
-def script(name, early, every=32, steps=None):
+def script(name, early, every=32, steps=None, loading=False):
     file, opening, reading = CONTAINERS[name]
     return f"""
         import functools, h5py, lmdb, mmap, zipfile, zlib, pyarrow as pa, pyarrow.parquet as pq
@@ -41,7 +41,7 @@ def script(name, early, every=32, steps=None):
             return zlib.crc32({reading})
 
         loader = DataLoader(Indexed(get), 2, shuffle=True)
-        train(loader, steps={steps}, every={every})
+        train(loader, steps={steps}, every={every}, loading={loading})
     """
 
 
@@ -54,7 +54,7 @@ def assert_the_engine_read_it(jobs):
 @pytest.mark.parametrize("early", [True, False], ids=["opened before", "opened lazily"])
 @pytest.mark.parametrize("name", CONTAINERS)
 def test_one_that_fits_is_fetched_whole(jobs, name, early):
-    run = jobs.compare(script(name, early))
+    run = jobs.compare(script(name, early, loading=True))
     assert run.summary["notes"] == []
     assert_the_engine_read_it(jobs)
     assert jobs.mount.stats().total.bytes <= 1.35 * COUNT * ROW, "it was read twice"

@@ -222,6 +222,7 @@ func (e *engine) list(name string) {
 	for _, o := range e.storage.datasets[e.storage.byPath[name].dataset.Name] {
 		names = append(names, path.Base(o.path))
 	}
+	slices.Sort(names)
 	e.storage.traffic.Requests++
 	e.send(e.storage.FirstByte, scheduler.Listed{Path: name, Names: names})
 }

@@ -16,7 +16,7 @@ var (
 
 // stillSlower holds the seeds at which the scheduler is known to break promise 0, by taking up to a quarter longer
 // than the plain run. Every other rule holds for them. docs/scheduler.md gives the causes.
-var stillSlower = []int{235, 377, 384, 440, 485}
+var stillSlower = []int{235, 384, 440, 485}
 
 func TestRandomWorkloadsKeepThePromises(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {

@@ -1,0 +1,91 @@
+package scheduler
+
+import (
+	"fmt"
+	"hash/fnv"
+	"testing"
+	"time"
+
+	"gofetch/internal/protocol"
+)
+
+// stepped is a scheduler whose fetches never end.
+type stepped struct {
+	*Scheduler
+	now int64
+}
+
+func newStepped() *stepped {
+	key := func(name string) protocol.Key {
+		hash := fnv.New64a()
+		hash.Write([]byte(name))
+		return protocol.Key{Low: hash.Sum64()}
+	}
+	s := &stepped{Scheduler: New(Options{KeyOf: key, FamilyOf: key, MaxInflight: 8, Revalidate: time.Minute, Plans: true}), now: int64(time.Hour)}
+	s.wait(TickEvery)
+	return s
+}
+
+func (s *stepped) give(input Input) { s.Step(Moment{Now: s.now}, input, &Actions{}) }
+
+func (s *stepped) wait(d time.Duration) {
+	s.now += int64(d)
+	s.give(Tick{MemoryBudget: 1 << 30, CacheBudget: 1 << 30})
+}
+
+// plan sends an epoch of ten batches, each of one file.
+func (s *stepped) plan(id int64, loader, folder string) *plan {
+	m := protocol.Message{Plan: id, Loader: loader, Kind: protocol.Ordered, End: 10}
+	for batch := range m.End {
+		m.Entries = append(m.Entries, protocol.Entry{Path: fmt.Sprint(folder, "/", batch), Batch: batch})
+	}
+	s.give(Planned{m})
+	return s.plans.withID(id)
+}
+
+func (s *stepped) stopAfter(id, batches int64) {
+	s.give(Received{Plan: id, Batches: batches})
+	s.give(PlanEnded{Plan: id})
+}
+
+func TestALoaderInheritsOnlyItsOwnHistory(t *testing.T) {
+	s := newStepped()
+	s.plan(1, "loader", "/data/val")
+	s.stopAfter(1, 2)
+	if p := s.plan(2, "loader", "/data/val"); p.horizon() != 2 {
+		t.Errorf("a loader that stopped after two files has a horizon of %d", p.horizon())
+	}
+	s.stopAfter(2, 2)
+	if p := s.plan(3, "loader", "/data/train"); p.root != "/data/train" || p.horizon() < 10 {
+		t.Errorf("another loader of that name has the root %s and a horizon of %d", p.root, p.horizon())
+	}
+}
+
+func TestFinishedPlansEndAndUndoASanityChecksHorizon(t *testing.T) {
+	s := newStepped()
+	s.plan(1, "sanity check", "/data/val")
+	s.stopAfter(1, 2)
+	s.plan(2, "first", "/data/val")
+	s.stopAfter(2, 10)
+	if p := s.plan(3, "second", "/data/val"); p.horizon() != wholePass {
+		t.Errorf("the horizon is %d after a whole epoch", p.horizon())
+	}
+	s.stopAfter(3, 10)
+	if s.wait(2 * time.Second); len(s.plans.live) != 0 {
+		t.Errorf("%d finished plans are live", len(s.plans.live))
+	}
+}
+
+func TestAFileThatIsForgottenAndComesBackCountsOnce(t *testing.T) {
+	c := newStepped().catalog
+	kept := c.file("/data/kept")
+	kept.graces++
+	for range 300 {
+		c.file("/data/other")
+		c.limit = 0
+		c.forget()
+	}
+	if files := kept.family.dataset.files; files != 2 {
+		t.Errorf("the dataset counts %d files", files)
+	}
+}
