@@ -43,6 +43,7 @@ const (
 	readerLimit = 4096
 	// A reader has ended when the job has made so many accesses without it.
 	readerPatience = 1 << 14
+	forgetEvery    = readerPatience / 16
 )
 
 // stream is one sequence of accesses, and a follower's state for it.
@@ -75,7 +76,7 @@ func newStreams[S any](begin func([]step) S, end func(S)) *streams[S] {
 
 // route returns an access's stream, and the access as a step in it.
 func (s *streams[S]) route(a *Access, id ID) (S, step) {
-	if s.clock++; s.clock%readerPatience == 0 || len(s.readers) >= readerLimit {
+	if s.clock++; s.clock%forgetEvery == 0 || len(s.readers) >= readerLimit {
 		s.forget()
 	}
 	r := s.readers[a.Reader]
