@@ -192,16 +192,21 @@ func (c *catalog) charge(f *file, bytes int64) {
 	f.charge = bytes
 }
 
+// drop takes out the record of an idle file.
+func (c *catalog) drop(f *file) {
+	f.family.files--
+	f.family.dataset.count(-1)
+	delete(c.files, f.path)
+}
+
 // forget drops the records that only save a later check, once there are many.
 func (c *catalog) forget() {
 	if len(c.files) <= c.limit && len(c.families) <= c.limit {
 		return
 	}
-	for name, f := range c.files {
+	for _, f := range c.files {
 		if f.idle() {
-			f.family.files--
-			f.family.dataset.count(-1)
-			delete(c.files, name)
+			c.drop(f)
 		}
 	}
 	for g, f := range c.families {

@@ -152,6 +152,8 @@ func (s *Scheduler) endGraces() {
 		s.releaseIfUnused(f)
 		if unplanned {
 			s.fetchSiblings(f)
+		} else if f.lookup && f.idle() && f.reads == 0 && f.changedAt == 0 && f.known.residence <= notData {
+			s.catalog.drop(f) // such as a temporary file, of which a long job has any number
 		}
 	}
 }

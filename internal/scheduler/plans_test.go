@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"gofetch/internal/fetch"
 	"gofetch/internal/protocol"
 )
 
@@ -87,5 +88,15 @@ func TestAFileThatIsForgottenAndComesBackCountsOnce(t *testing.T) {
 	}
 	if files := kept.family.dataset.files; files != 2 {
 		t.Errorf("the dataset counts %d files", files)
+	}
+}
+
+func TestAPathThatWasOnlyLookedUpLeavesNoRecord(t *testing.T) {
+	s := newStepped()
+	var out Actions
+	s.Step(Moment{Now: s.now}, Asked{Path: "/tmp/scratch", Began: s.now, Lookup: true}, &out)
+	s.give(Fetched{Task: out.Start[0], Result: fetch.Result{Outcome: fetch.Absent}})
+	if s.wait(2 * graceTime); len(s.catalog.files) != 0 {
+		t.Errorf("%d records are left", len(s.catalog.files))
 	}
 }
