@@ -55,6 +55,7 @@ def _inner(generator: Any) -> Any:
         return None
     parts = gc.get_referents(generator)
     parts += gc.get_referents(*(part for part in parts if type(part) is types.FrameType))  # before Python 3.11
+    parts += gc.get_referents(*(part for part in parts if type(part) is types.CellType))  # where a closure shares it
     found = {id(part): part for part in parts if type(part) in (types.GeneratorType, *_SEQUENCE_ITERATORS)}
     return found.popitem()[1] if len(found) == 1 else None
 
