@@ -16,6 +16,7 @@ import numpy as np
 from rig import gofetch
 
 RIVALS = ("lru", "lfu", "arc", "s3fifo")
+OTHERS = ("opt", "tinylfu", "lirs", "unguarded", "learned")
 CONFIDENCES = ",".join(str(step / 50) for step in range(1, 50))
 
 
@@ -31,11 +32,15 @@ def score(trace: Path, size: str, *flags: object) -> Any:
 
 
 def caching(trace: Path, size: str, model: Path, options: argparse.Namespace) -> list[object]:
+    """The best rival's misses, and the others' as a share of those."""
     train("caching", trace, size, model, "--steps", 0, "--seed", options.seed)
     untrained = score(trace, size, "--policy", "learned", "--model", model)[0]["misses"]
-    loss = train("caching", trace, size, model, "--seed", options.seed)
-    misses = {row["policy"]: row["misses"] for row in score(trace, size, "--model", model)}
-    return [*(misses[name] for name in ("opt", *RIVALS, "learned")), untrained, loss]
+    train("caching", trace, size, model, "--seed", options.seed)
+    rows = score(trace, size, "--model", model, "--policy", ",".join(RIVALS + OTHERS))
+    misses = {row["policy"]: row["misses"] for row in rows}
+    best = min(RIVALS, key=misses.__getitem__)
+    shares = [f"{count / misses[best]:.3f}" for count in (*(misses[name] for name in OTHERS), untrained)]
+    return [f"{misses[best]:,} (`{best}`)", *shares]
 
 
 def at_waste(curve: Any, waste: int) -> int:
@@ -64,11 +69,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if options.kind == "caching":
-        measure, columns = caching, ["opt", *RIVALS, "learned", "untrained"]
+        measure, columns = caching, ["best of four", *OTHERS, "learned, untrained"]
     else:
         scores = [f"{name} at {level}" for level in (0.5, 0.1) for name in ("wasted", "on demand", "Markov")]
-        measure, columns = prefetching, ["loss", "LRU misses", *scores]
-    print("| trace | cache |", " | ".join(columns), "| held-out loss |")
+        measure, columns = prefetching, ["loss", "LRU misses", *scores, "held-out loss"]
+    print("| trace | cache |", " | ".join(columns), "|")
     with tempfile.TemporaryDirectory() as folder:
         for trace in options.traces:
             for size in options.cache:

@@ -73,7 +73,7 @@ func simCommand() *cobra.Command {
 	s.register(cmd)
 	flags := cmd.Flags()
 	flags.StringSliceVar(&s.policies, "policy", nil,
-		"`policies` from "+strings.Join(evict.Names(), ", ")+" (default: all, and learned only with --model)")
+		"`policies` from "+strings.Join(evict.Names(), ", ")+" (default: all but unguarded, and learned only with --model)")
 	flags.StringVar(&s.modelPath, "model", "", "`file` from gofetch train caching, for the learned policy")
 	flags.StringVar(&s.blockSize, "block-size", "0", "serve `K` consecutive ids as one lookup; avg is the mean pooling factor")
 	flags.StringVar(&s.warmup, "warmup", "0", "serve this `share` of the trace first without counting it")
@@ -141,7 +141,7 @@ func (s *simulation) run(cmd *cobra.Command, path string) error {
 // prepare checks the flags and loads the models.
 func (s *simulation) prepare(cmd *cobra.Command) (err error) {
 	if len(s.policies) == 0 {
-		s.policies = slices.DeleteFunc(evict.Names(), func(name string) bool { return name == "learned" && s.modelPath == "" })
+		s.policies = slices.DeleteFunc(evict.Names(), func(name string) bool { return name == "unguarded" || name == "learned" && s.modelPath == "" })
 	}
 	for i, name := range s.policies {
 		if s.policies[i], err = evict.Canonical(name); err != nil {
@@ -157,8 +157,8 @@ func (s *simulation) prepare(cmd *cobra.Command) (err error) {
 		return errors.New("--warmup 1 leaves no request to count")
 	case s.blockSize != "avg" && (sizeErr != nil || size < 0):
 		return fmt.Errorf("--block-size %s is neither a number of ids nor avg", s.blockSize)
-	case slices.Contains(s.policies, "learned") != (s.modelPath != ""):
-		return errors.New("--policy learned and --model go together; `gofetch train caching` makes the model")
+	case slices.ContainsFunc(s.policies, evict.NeedsModel) != (s.modelPath != ""):
+		return errors.New("--policy learned or unguarded and --model go together; `gofetch train caching` makes the model")
 	case s.outDir != "" && s.sizeCount() > 1:
 		return errors.New("--out writes the outcomes at one cache size; give only one")
 	case strings.ContainsRune(s.name, filepath.Separator):

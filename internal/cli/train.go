@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
 
 	"github.com/spf13/cobra"
 
+	"gofetch/internal/embedding/evict"
 	"gofetch/internal/embedding/nextrow"
 	"gofetch/internal/embedding/trainset"
 	"gofetch/internal/ml/nn"
@@ -23,6 +26,7 @@ type trainingJob struct {
 	Hidden    int    `json:"hidden"`
 	Window    int    `json:"window"`
 	Loss      string `json:"loss"`
+	HeldOut   int    `json:"held_out"` // the latest examples, which are not trained on
 	Steps     int    `json:"steps"`
 	Seed      int64  `json:"seed"`
 	JSON      bool   `json:"json"`
@@ -136,10 +140,41 @@ func (t *training) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	job := t.job
+	if job.Kind == "caching" {
+		return t.trainCaching(cmd, labelled)
+	}
 	return train(cmd, t.python, &job, &job.Examples, func(dir string) error {
-		if job.Kind == "caching" {
-			return labelled.WriteCaching(dir)
-		}
 		return labelled.WritePrefetching(dir, job.InputLen, job.OutputLen, job.Window)
 	})
+}
+
+// trainCaching also compares the model with the classic policies, on requests that it was not trained on.
+func (t *training) trainCaching(cmd *cobra.Command, labelled trainset.Labelled) error {
+	job, out := t.job, cmd.OutOrStdout()
+	job.HeldOut = labelled.HeldOut()
+	var printed bytes.Buffer
+	if job.JSON {
+		cmd.SetOut(&printed)
+	}
+	if err := train(cmd, t.python, &job, &job.Examples, labelled.WriteCaching); err != nil {
+		return err
+	}
+	model, err := evict.LoadKeepModel(job.Out)
+	if err != nil {
+		return err
+	}
+	comparison, err := labelled.Compare(model)
+	if err != nil {
+		return err
+	}
+	if !job.JSON {
+		_, err := fmt.Fprintln(out, comparison)
+		return err
+	}
+	var report map[string]any
+	if err := json.Unmarshal(printed.Bytes(), &report); err != nil {
+		return fmt.Errorf("the trainer's report: %w", err)
+	}
+	report["comparison"] = comparison
+	return printJSON(out, report)
 }

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from sim_tools import column, mixed_trace, refusal, report, write_ids
+from sim_tools import column, gofetch, mixed_trace, refusal, report, write_ids
 
 from gofetch.embedding import EmbeddingBag
 from gofetch.training.caching import CachingModel, keep_probability
@@ -43,7 +43,9 @@ def prefetching(train):
 
 
 def misses(trace, model, *size):
-    return {row["policy"]: row["misses"] for row in report("sim", trace, *size, "--warmup", 0.5, "--model", model)}
+    policies = "opt,lru,lfu,arc,s3fifo,learned,unguarded"
+    rows = report("sim", trace, *size, "--warmup", 0.5, "--model", model, "--policy", policies)
+    return {row["policy"]: row["misses"] for row in rows}
 
 
 def verdicts(folder, ids, model):
@@ -61,12 +63,24 @@ def with_weights(model_file, module, path):
     return path
 
 
-def test_the_caching_model_beats_the_classics_and_untrained_weights_do_not(caching, tmp_path):
+def test_the_caching_model_beats_the_classics_and_untrained_weights_do_no_harm(caching, tmp_path):
     trained = misses(caching.trace, caching.model, *SIZE)
-    assert trained["opt"] < trained["learned"] < min(trained[name] for name in ("lru", "lfu", "arc", "s3fifo"))
+    classic = min(trained[name] for name in ("lru", "lfu", "arc", "s3fifo"))
+    assert trained["opt"] < trained["unguarded"] < classic and trained["learned"] < classic
     torch.manual_seed(0)
     blank = with_weights(caching.model, CachingModel(15, HIDDEN, M), tmp_path / "untrained.pt")
-    assert misses(caching.trace, blank, *SIZE)["learned"] > 1.1 * trained["learned"]
+    untrained = misses(caching.trace, blank, *SIZE)
+    assert untrained["unguarded"] > 1.1 * trained["unguarded"] and untrained["learned"] < 1.03 * classic
+
+
+def test_training_says_when_the_model_does_not_beat_the_classics(caching, trainer_environment, tmp_path):
+    comparison = caching.report["comparison"]
+    assert (comparison["requests"], caching.report["examples"]) == (500, 3500 - N + 1)
+    trace = write_ids(tmp_path / "t", IDS[:4000])
+    rows = report("sim", trace, *SIZE, "--warmup", 0.875, "--model", caching.model, "--policy", "unguarded,lirs")
+    assert [row["misses"] for row in rows] == [comparison["misses"][name] for name in ("unguarded", "lirs")]
+    words = ("train", "caching", trace, *SIZE, "--steps", 0, "--python", sys.executable)
+    assert b"the model does not beat it" in gofetch(*words, env=trainer_environment, cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize(("input_len", "output_len"), [(N, M), (5, 5), (9, 1)])
@@ -173,7 +187,7 @@ def test_a_table_runs_both_models(caching, prefetching):
     weight = torch.randn(max(IDS) + 1, 4)
 
     def serve(**options):
-        bag = EmbeddingBag(weight, 200, mode="sum", **options)
+        bag = EmbeddingBag(weight, 200, mode="sum", **options).eval()
         for batch in torch.tensor(IDS).view(-1, 1, 4):
             assert torch.equal(bag(batch), torch.nn.functional.embedding_bag(batch, weight, mode="sum"))
         return bag.stats

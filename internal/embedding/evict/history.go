@@ -38,6 +38,13 @@ func (h *History) Count(id ID) float32 { return h.ids[id].count }
 // Age is how many requests ago a known id was last requested; 0 for the latest one.
 func (h *History) Age(id ID) int64 { return h.now - h.ids[id].at }
 
+// Forget makes id one that has never been requested.
+func (h *History) Forget(id ID) {
+	if int(id) < len(h.ids) {
+		h.ids[id] = pastUse{}
+	}
+}
+
 // Observe records a request and describes it.
 func (h *History) Observe(id ID) (f Features) {
 	h.ids = Reach(h.ids, id)

@@ -45,6 +45,9 @@ func (c *Learned) Contains(id ID) bool { return int(id) < len(c.slots) && c.slot
 // Keep is the model's chance that OPT would keep the latest request's id until its next use.
 func (c *Learned) Keep() float32 { return c.entries[c.latest].prediction.Keep() }
 
+// Hurry makes most predictions repeat what the network said of similar requests, which is far quicker.
+func (c *Learned) Hurry(on bool) { c.judge.hurried = on }
+
 // Access implements Policy.
 func (c *Learned) Access(id ID) (hit bool, evicted ID) {
 	c.now++
@@ -66,6 +69,33 @@ func (c *Learned) Access(id ID) (hit bool, evicted ID) {
 	entry.id, entry.at = id, c.now
 	c.judge.observe(id, &entry.prediction)
 	return hit, evicted
+}
+
+// Resize implements Online.
+func (c *Learned) Resize(capacity int, evicted func(ID)) {
+	for c.capacity = capacity; len(c.entries) > capacity; {
+		id := c.entries[c.victim()].id
+		c.remove(id)
+		evicted(id)
+	}
+}
+
+// Forget implements Online.
+func (c *Learned) Forget(id ID) {
+	c.judge.history.Forget(id)
+	if c.Contains(id) {
+		c.remove(id)
+	}
+}
+
+func (c *Learned) remove(id ID) {
+	slot, last := c.slots[id]-1, len(c.entries)-1
+	c.entries[slot] = c.entries[last]
+	c.slots[c.entries[slot].id] = slot + 1
+	c.slots[id], c.entries = 0, c.entries[:last]
+	if c.latest == last {
+		c.latest = max(min(int(slot), last-1), 0)
+	}
 }
 
 // victim always looks at the latest entry, so that a scan passes through a single slot.

@@ -6,6 +6,7 @@
 package evict
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -27,23 +28,59 @@ type Policy interface {
 	Contains(id ID) bool
 }
 
+// An Online policy needs no knowledge of the future, and so can run a table.
+type Online interface {
+	Policy
+	// Resize changes the capacity to at least 1, and reports each entry that no longer fits.
+	Resize(capacity int, evicted func(ID))
+	// Forget drops id, cached or not, and all that is known of it. It may then name another entry.
+	Forget(id ID)
+}
+
+// AccessHits records requests from the front of ids for as long as they hit, and returns how many did.
+func AccessHits(policy Policy, ids []ID) int {
+	if quick, ok := policy.(interface{ accessHits([]ID) int }); ok {
+		return quick.accessHits(ids)
+	}
+	for i, id := range ids {
+		if !policy.Contains(id) {
+			return i
+		}
+		policy.Access(id)
+	}
+	return len(ids)
+}
+
 // Config holds what the policies are built from.
 type Config struct {
 	Capacity int
 	IDs      int        // how many ids to make room for at once; optional
 	Future   []ID       // for opt: every request that will be made, in order
-	Model    *KeepModel // for learned
+	Model    *KeepModel // for learned and unguarded
+}
+
+var classic = map[string]func(Config) Online{
+	"lru":     func(c Config) Online { return &lru{fifo{c.Capacity, NewQueue(c.IDs)}} },
+	"lfu":     func(c Config) Online { return newLFU(c) },
+	"fifo":    func(c Config) Online { return &fifo{c.Capacity, NewQueue(c.IDs)} },
+	"arc":     func(c Config) Online { return newARC(c) },
+	"s3fifo":  func(c Config) Online { return newS3FIFO(c) },
+	"tinylfu": func(c Config) Online { return newTinyLFU(c) },
+	"lirs":    func(c Config) Online { return newLIRS(c) },
 }
 
 // Names lists the policies.
-func Names() []string { return []string{"opt", "lru", "lfu", "fifo", "arc", "s3fifo", "learned"} }
+func Names() []string {
+	return []string{"opt", "lru", "lfu", "fifo", "arc", "s3fifo", "tinylfu", "lirs", "learned", "unguarded"}
+}
+
+// NeedsModel reports whether the policy of that listed name runs a KeepModel.
+func NeedsModel(name string) bool { return name == "learned" || name == "unguarded" }
 
 // Canonical gives the listed name for a spelling such as "S3-FIFO" or "Belady".
 func Canonical(name string) (string, error) {
 	plain := strings.NewReplacer("-", "", "_", "", " ", "").Replace(strings.ToLower(name))
-	if plain == "belady" {
-		plain = "opt"
-	}
+	plain = cmp.Or(map[string]string{"belady": "opt", "wtinylfu": "tinylfu"}[plain], plain)
 	if !slices.Contains(Names(), plain) {
 		return "", fmt.Errorf("unknown policy %q; choose from %s", name, strings.Join(Names(), ", "))
 	}
@@ -59,27 +96,19 @@ func New(name string, config Config) (Policy, error) {
 	if config.Capacity < 1 {
 		return nil, fmt.Errorf("a capacity of %d holds nothing; it must be at least 1", config.Capacity)
 	}
-	switch name {
-	case "opt":
-		if len(config.Future) == 0 {
-			return nil, fmt.Errorf("policy %s needs the whole trace in advance", name)
-		}
+	switch {
+	case name == "opt" && len(config.Future) == 0:
+		return nil, fmt.Errorf("policy %s needs the whole trace in advance", name)
+	case name == "opt":
 		return newOPT(config), nil
-	case "lru":
-		return &lru{capacity: config.Capacity, order: newQueue(config.IDs)}, nil
-	case "lfu":
-		return newLFU(config), nil
-	case "fifo":
-		return &fifo{capacity: config.Capacity, order: newQueue(config.IDs)}, nil
-	case "arc":
-		return newARC(config), nil
-	case "s3fifo":
-		return newS3FIFO(config), nil
-	default:
-		if config.Model == nil {
-			return nil, fmt.Errorf("policy %s needs a model from `gofetch train caching`", name)
-		}
+	case !NeedsModel(name):
+		return classic[name](config), nil
+	case config.Model == nil:
+		return nil, fmt.Errorf("policy %s needs a model from `gofetch train caching`", name)
+	case name == "unguarded":
 		return NewLearned(config), nil
+	default:
+		return NewGuard(config), nil
 	}
 }
 

@@ -96,6 +96,14 @@ func (c *Context) Observe(id evict.ID) {
 	c.latest[id] = c.now
 }
 
+// Forget implements Guesser.
+func (c *Context) Forget(id evict.ID) {
+	c.history.Forget(id)
+	if int(id) < len(c.latest) {
+		c.latest[id] = 0
+	}
+}
+
 // Recent gives the features of the i-th of the latest requests, oldest first.
 func (c *Context) Recent(i int) *evict.Features {
 	return &c.recent[(c.now+int64(i))%int64(len(c.recent))]
@@ -125,7 +133,7 @@ func (c *Context) Candidates(cached func(evict.ID) bool) []Candidate {
 	for _, i := range c.order[:min(len(c.order), c.limit)] {
 		candidate := c.candidates[i]
 		e := &candidate.Evidence
-		e[popularity] = c.history.Count(candidate.ID)
+		e[popularity] = max(c.history.Count(candidate.ID), 1)
 		e[loyalty] = e[votes] / e[popularity]
 		for i, value := range e {
 			e[i] = float32(math.Log(1 + float64(value)))
@@ -144,7 +152,7 @@ func (c *Context) gather(at int64, age, nth int, cached func(evict.ID) bool) {
 			match += 1.0 / anchors
 		}
 	}
-	weight := 1 / min(c.history.Count(c.log[at%memory].id)-1, 4*occurrences)
+	weight := 1 / min(max(c.history.Count(c.log[at%memory].id)-1, 1), 4*occurrences)
 	for t := max(at-behind, oldest); t <= min(at+int64(age+c.window), c.now-1); t++ {
 		id, offset := c.log[t%memory].id, int(t-at)
 		if offset == 0 || cached(id) {

@@ -47,6 +47,13 @@ func (m *Markov) Observe(id evict.ID) {
 	m.latest = id
 }
 
+// Forget implements Guesser.
+func (m *Markov) Forget(id evict.ID) {
+	if int(id) < len(m.states) {
+		m.states[id] = markovState{}
+	}
+}
+
 // Guess implements Guesser.
 func (m *Markov) Guess(cached func(evict.ID) bool) []Guess {
 	m.found, m.visited, m.frontier = m.found[:0], m.visited[:0], m.frontier[:0]

@@ -13,6 +13,9 @@ type Guess struct {
 type Guesser interface {
 	// Observe records a request.
 	Observe(id evict.ID)
+	// Forget drops what is known of id, which may then name another row. Until what others knew of it
+	// has faded, it may still be guessed.
+	Forget(id evict.ID)
 	// Guess names ids that are not cached, the likeliest first. The result is valid until the next call.
 	Guess(cached func(evict.ID) bool) []Guess
 }

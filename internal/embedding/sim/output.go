@@ -88,7 +88,7 @@ func (o *Output) Record(name string, policy evict.Policy, options *Options) erro
 		return err
 	}
 	var keep *series
-	learned, isLearned := policy.(*evict.Learned)
+	learned, isLearned := policy.(interface{ Keep() float32 })
 	if isLearned {
 		if keep, err = o.create(name+"_keep", pandasHeader); err != nil {
 			return err

@@ -75,7 +75,9 @@ type scripted struct {
 	latest evict.ID
 }
 
-func (s *scripted) Observe(id evict.ID)                       { s.latest = id }
+func (s *scripted) Observe(id evict.ID) { s.latest = id }
+func (*scripted) Forget(evict.ID)       {}
+
 func (s *scripted) Guess(func(evict.ID) bool) []nextrow.Guess { return s.after[s.latest] }
 
 func TestAGuessIsRightOnlyWithinTheWindow(t *testing.T) {

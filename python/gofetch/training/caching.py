@@ -50,16 +50,16 @@ def keep_loss(logits: Tensor, kept: Tensor, spans: Tensor) -> Tensor:
 
 
 class CachingTask:
-    """An example is a window of N consecutive requests."""
+    """An example is a window of N consecutive requests. The last `held_out` requests are in none."""
 
     batch_size = 128
 
-    def __init__(self, examples: Path, input_len: int, output_len: int, hidden: int) -> None:
+    def __init__(self, examples: Path, input_len: int, output_len: int, hidden: int, held_out: int) -> None:
         self.features, self.kept, self.spans = (
             torch.from_numpy(np.load(examples / f"{name}.npy")) for name in ("features", "kept", "spans")
         )
         self.window = torch.arange(input_len)
-        self.size = len(self.features) - input_len + 1
+        self.size = len(self.features) - held_out - input_len + 1
         self.model = CachingModel(self.features.shape[1], hidden, output_len)
 
     def loss(self, examples: Tensor) -> Tensor:

@@ -29,13 +29,14 @@ class Job:
     hidden: int
     window: int
     loss: str
+    held_out: int
     steps: int
     seed: int
     json: bool
 
     def task(self) -> Task:
         if self.kind == "caching":
-            return CachingTask(Path(self.examples), self.input_len, self.output_len, self.hidden)
+            return CachingTask(Path(self.examples), self.input_len, self.output_len, self.hidden, self.held_out)
         return PrefetchingTask(Path(self.examples), self.output_len, self.hidden, self.loss)
 
 
