@@ -14,6 +14,14 @@ ROOT = Path(__file__).resolve().parents[1]
 # The dot keeps Go's `./...` out of it.
 WORKSPACE = ROOT / "build" / ".matrix"
 MATRIX = {"3.10": ["torch==2.5.1", "torchvision==0.20.1"], "3.14": []}
+# TorchRec's kernels are built for one version of torch, and those that it asks for need a GPU's driver.
+WITHOUT_DEPENDENCIES = {
+    "3.10": [
+        "torchrec==1.0.0",
+        "fbgemm-gpu-cpu==1.0.0",
+        "tqdm",
+    ]
+}
 
 
 def candidates(version: str) -> Iterator[Path]:
@@ -45,6 +53,9 @@ def run_tests(version: str, pins: list[str], pytest_arguments: list[str]) -> str
     folder = WORKSPACE / f"venv{version}"
     flags = ["--isolated", *(f"--pin={pin}" for pin in pins)]
     if subprocess.run([python, ROOT / "tools" / "environment.py", *flags, folder, "test"]).returncode != 0:
+        return "FAILED to install"
+    install = [str(folder / "bin" / "python"), "-m", "pip", "install", "--quiet", "--no-deps"]
+    if version in WITHOUT_DEPENDENCIES and subprocess.run([*install, *WITHOUT_DEPENDENCIES[version]]).returncode:
         return "FAILED to install"
     tests = subprocess.run([folder / "bin" / "python", "-m", "pytest", "-m", "matrix", *pytest_arguments], cwd=ROOT)
     return "passed" if tests.returncode == 0 else f"FAILED with pytest's status {tests.returncode}"

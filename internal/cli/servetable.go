@@ -3,8 +3,9 @@ package cli
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
+	"io"
 	"math"
+	"os"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -14,79 +15,64 @@ import (
 	"gofetch/internal/embedding/table"
 )
 
-// tableSettings is Settings in python/gofetch/embedding/_server.py.
+// tableSettings is what python/gofetch/embedding/_server.py writes at the start of the shared file.
 type tableSettings struct {
-	Protocol     int     `json:"protocol"`
-	Rows         int64   `json:"rows"`
-	RowBytes     int     `json:"row_bytes"`
-	Capacity     int     `json:"capacity"`
-	PrefetchRows int     `json:"prefetch_rows"`
-	Policy       string  `json:"policy"`
-	Model        string  `json:"model"`
-	Prefetcher   string  `json:"prefetcher"`
-	Confidence   float32 `json:"confidence"`
-	File         string  `json:"file"`
-	Offset       int64   `json:"offset"`
+	table.Settings
+	Protocol       int    `json:"protocol"`
+	ModelPath      string `json:"model"`
+	PrefetcherPath string `json:"prefetcher"`
 }
 
 func serveTableCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:    "serve-table SETTINGS",
-		Short:  "Plan the lookups of one gofetch.embedding table, over standard input and output",
+	var fd int
+	cmd := &cobra.Command{
+		Use:    "serve-table --shared FD",
+		Short:  "Plan the lookups of gofetch.embedding tables, over standard input and output",
 		Hidden: true,
-		Args:   cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			var settings tableSettings
-			if err := json.Unmarshal([]byte(args[0]), &settings); err != nil {
-				return err
+			shared := os.NewFile(uintptr(fd), "the shared file")
+			defer shared.Close()
+			if json.NewDecoder(io.NewSectionReader(shared, 0, math.MaxInt64)).Decode(&settings) != nil || settings.Protocol != table.Protocol {
+				return errors.New("this program and the Python package are of different versions; reinstall GoFetch")
 			}
 			planner, err := settings.planner()
 			if err != nil {
 				return err
 			}
-			var file *table.File
-			if settings.File != "" {
-				layout := table.Layout{Offset: settings.Offset, RowBytes: settings.RowBytes}
-				if file, err = table.OpenFile(settings.File, layout, settings.PrefetchRows); err != nil {
-					return err
-				}
-				defer file.Close()
+			files, err := table.OpenFiles(settings.Tables)
+			if err != nil {
+				return err
 			}
+			defer files.Close()
 			debug.SetGCPercent(20) // memory spent here is memory that hot rows cannot have
-			return table.Serve(cmd.InOrStdin(), cmd.OutOrStdout(), planner, file)
+			// One byte tells the client that it may write over the settings.
+			if _, err := cmd.OutOrStdout().Write([]byte{0}); err != nil {
+				return err
+			}
+			return table.Serve(cmd.InOrStdin(), cmd.OutOrStdout(), &table.Shared{FD: fd}, planner, files)
 		},
 	}
+	cmd.Flags().IntVar(&fd, "shared", -1, "the descriptor of the file that holds the settings, and then the requests and replies")
+	return cmd
 }
 
 func (s tableSettings) planner() (_ *table.Planner, err error) {
-	if s.Protocol != table.Protocol {
-		return nil, errors.New("this program and the Python package are of different versions; reinstall GoFetch")
-	}
-	if s.RowBytes < 1 || s.PrefetchRows < 0 || s.Capacity+s.PrefetchRows >= math.MaxInt32 {
-		return nil, fmt.Errorf("a table needs at least one column, and fewer than %d cached rows", math.MaxInt32)
-	}
-	config := evict.Config{Capacity: s.Capacity}
-	if s.Model != "" {
-		if config.Model, err = evict.LoadKeepModel(s.Model); err != nil {
+	if s.ModelPath != "" {
+		if s.Model, err = evict.LoadKeepModel(s.ModelPath); err != nil {
 			return nil, err
 		}
 	}
-	settings := table.Settings{
-		Rows: s.Rows, Capacity: s.Capacity, RingRows: s.PrefetchRows, RingOnDevice: s.File == "", Confidence: s.Confidence,
-	}
-	if settings.Policy, err = evict.New(s.Policy, config); err != nil {
-		return nil, err
-	}
-	switch s.Prefetcher {
+	switch s.PrefetcherPath {
 	case "":
 	case "markov":
-		settings.Guesser = nextrow.NewMarkov(defaultGuesses, defaultWindow)
+		s.NewGuesser = func() nextrow.Guesser { return nextrow.NewMarkov(defaultGuesses, defaultWindow) }
 	default:
-		model, err := nextrow.LoadModel(s.Prefetcher)
+		model, err := nextrow.LoadModel(s.PrefetcherPath)
 		if err != nil {
 			return nil, err
 		}
-		settings.Guesser = nextrow.NewLearned(model)
+		s.NewGuesser = func() nextrow.Guesser { return nextrow.NewLearned(model) }
 	}
-	return table.NewPlanner(settings), nil
+	return table.NewPlanner(s.Settings)
 }

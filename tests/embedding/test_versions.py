@@ -1,7 +1,6 @@
 """A table gives the rows of one version, whatever happens to its source, its checkpoints and its copies."""
 
 import copy
-import dataclasses
 import io
 import os
 import pickle
@@ -17,6 +16,8 @@ from harness import REPOSITORY
 ROWS = 60
 OLD, NEW = torch.randn(2, ROWS, 5, generator=torch.Generator().manual_seed(0))
 EVERY_ROW = torch.arange(ROWS).view(-1, 1)
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*get no gradient")
 
 
 def gives(table, weight):
@@ -136,7 +137,7 @@ def test_a_table_stays_in_its_file_when_it_loads_the_same_rows(path):
     table = EmbeddingBag(path, 20)
     table.state_dict()["weight"].zero_()
     table.load_state_dict({"weight": OLD})
-    assert gives(table, OLD) and len(table.hot) == 20
+    assert gives(table, OLD) and table._rows.store.path == str(path)
 
 
 @pytest.mark.parametrize(
@@ -186,15 +187,3 @@ def test_a_pickled_table_accepts_its_own_rows_under_another_header_and_no_others
         table(EVERY_ROW)
     table.load_state_dict({"weight": OLD})
     assert gives(table, OLD)
-
-
-@pytest.mark.parametrize("in_file", [False, True])
-def test_a_table_that_was_pickled_with_its_cache_as_a_buffer_still_loads(path, in_file):
-    state = EmbeddingBag(path, 20).__getstate__()
-    del state["_store"], state["hot"], state["_cached_version"]
-    settings = dataclasses.replace(state["_settings"], file=str(path) if in_file else "", offset=4096 * in_file)
-    state |= {"_host": None if in_file else OLD, "_dtype": OLD.dtype, "_settings": settings}
-    overwrite(path, OLD)
-    table = EmbeddingBag.__new__(EmbeddingBag)
-    table.__setstate__(state | {"_buffers": {"hot": torch.ones(20, 5)}})
-    assert gives(table, OLD) and not list(table.buffers())

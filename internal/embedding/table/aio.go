@@ -2,6 +2,8 @@ package table
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +32,21 @@ type ioEvent struct {
 	result int64
 	_      int64
 }
+
+// spareRequests is how many reads a context may have in flight. All programs of the machine draw on one limit,
+// so it takes a small share of what is left, and a thousand contexts still get some.
+func spareRequests() int {
+	var counts [2]int
+	for i, name := range []string{"aio-max-nr", "aio-nr"} {
+		text, _ := os.ReadFile("/proc/sys/fs/" + name)
+		if _, err := fmt.Sscan(string(text), &counts[i]); err != nil {
+			return queueDepth // a sandbox hides them
+		}
+	}
+	return shareOf(counts[0] - counts[1])
+}
+
+func shareOf(left int) int { return max(left/256, 1) }
 
 func newAIO(depth int) (aio, error) {
 	var context aio
