@@ -33,9 +33,10 @@ CRITEO = [
     *(27, 14992, 5461306, 10, 5652, 2173, 4, 7046547, 18, 15, 286181, 105, 142572),
 ]
 SKEW = 1.05
-BOOKKEEPING_BYTES = 150  # for each cached row
+BOOKKEEPING_BYTES = 220  # for each cached row
 RIVALS = ("mapped", "mapped, MADV_RANDOM")
-OURS = ("gofetch", "gofetch, next batch announced")
+LEARNED = "gofetch, learned"
+OURS = ("gofetch", "gofetch, next batch announced", LEARNED)
 
 Batch = dict[str, tuple[Tensor, Tensor]]
 Lookup = Callable[[Batch], dict[str, Tensor]]
@@ -75,13 +76,16 @@ def latencies(seconds: list[float]) -> str:
 def hits(options: argparse.Namespace) -> None:
     weights = {name: torch.rand(shape) for name, shape in shapes(options).items()}
     size = sum(weight.nbytes for weight in weights.values())
-    ours = EmbeddingBagCollection(weights, size // 5, model=options.model)
+    ours = EmbeddingBagCollection(weights, size // 5)
     contenders: dict[str, Lookup] = {"plain": plain_lookup(weights), "gofetch": ours}
+    if options.model:
+        contenders[LEARNED] = EmbeddingBagCollection(weights, size // 5, model=options.model)
     print(f"{size / 1e6:.0f} MB of tables\n| batch | | CPU ms a batch | of plain | median ms | 99th percentile |")
     for batch_size in options.batches:
         work = [batch for batch, _ in zip(batches(options, batch_size), range(100), strict=False)]
         for batch in work * 3:
-            if not all(map(torch.equal, *(lookup(batch).values() for lookup in contenders.values()))):
+            expected, *others = (lookup(batch).values() for lookup in contenders.values())
+            if not all(all(map(torch.equal, expected, other)) for other in others):
                 sys.exit("the outputs differ")
         fetched = sum(stats.on_demand for stats in ours.stats.values())
         cpu: dict[str, list[float]] = {name: [] for name in contenders}
@@ -107,7 +111,7 @@ def limited_lookup(name: str, folder: Path, options: argparse.Namespace, limit: 
         row_bytes = 4 * statistics.mean(width for _, width in shapes(options).values())
         batch_bytes = 2 * len(paths) * options.batches[0] * row_bytes
         budget = (limit - GO_BYTES - batch_bytes) * row_bytes / (row_bytes + BOOKKEEPING_BYTES)
-        return EmbeddingBagCollection(paths, int(budget), model=options.model)
+        return EmbeddingBagCollection(paths, int(budget), model=options.model if name == LEARNED else None)
     weights = {}
     for table, path in paths.items():
         array = np.load(path, mmap_mode="r")
@@ -151,7 +155,7 @@ def misses(options: argparse.Namespace, folder: Path) -> None:
     print(f"{size / 1e6:.0f} MB of tables in {size / 5e6:.0f} MB")
     print("| batch | | lookups a second | of the best mapped | median ms | 99th percentile |")
     for batch_size in options.batches:
-        runs: dict[str, list[list[float]]] = {name: [] for name in OURS + RIVALS}
+        runs: dict[str, list[list[float]]] = {name: [] for name in OURS + RIVALS if options.model or name != LEARNED}
         expected: list[float] = []
         for name in list(runs) * options.runs:
             with memory_cgroup(size // 5, options.cgroup) as group:

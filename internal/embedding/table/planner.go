@@ -67,7 +67,7 @@ func NewPlanner(settings Settings) (_ *Planner, err error) {
 	if settings.Policy, err = evict.Canonical(settings.Policy); err != nil {
 		return nil, err
 	}
-	p := &Planner{settings: settings, counted: make([]int, len(settings.Tables)), remembered: 8}
+	p := &Planner{settings: settings, counted: make([]int, len(settings.Tables)), remembered: 4}
 	if slices.Contains([]string{"lru", "fifo", "arc", "s3fifo"}, settings.Policy) && settings.NewGuesser == nil {
 		p.remembered = 1 // they make no use of more
 	}
