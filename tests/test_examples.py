@@ -29,15 +29,22 @@ SHORTER = {
 }
 # The names that the Python examples take for granted.
 GIVEN = """
-import itertools, types
+import itertools, types, safetensors.torch
 paths, load, train_on = Blobs().files, lambda path: open(path, "rb").read(), absorb
 path, block, coming_starts = "shard.bin", 16, [0, 512]
 dataset = validation_set = TensorDataset(torch.rand(600, 4), torch.arange(600))
 loader, rank, world_size, epochs = DataLoader(Blobs(), 8), 0, 1, 2
-weight = torch.rand(200_000, 4)
-np.save("table.npy", weight.numpy())
-model = types.SimpleNamespace(table=torch.nn.EmbeddingBag.from_pretrained(weight))
-batches = [types.SimpleNamespace(indices=torch.randint(200_000, (8,)), offsets=torch.tensor([0, 3])) for _ in range(3)]
+DLRM = lambda: torch.nn.ModuleDict({"user": torch.nn.EmbeddingBag(900, 4), "item": torch.nn.EmbeddingBag(50, 8)})
+for name in "model", "next":
+    safetensors.torch.save_model(DLRM(), f"{name}.safetensors")
+torch.save(DLRM().state_dict(), "model.pt")
+new_rows = torch.rand(900, 4)
+np.save("table.npy", torch.rand(200_000, 4).numpy())
+np.save("item.npy", torch.rand(50, 8).numpy())
+indices, offsets, matrix_of_ids = torch.arange(4), torch.tensor([0, 3]), torch.randint(50, (2, 3))
+keyed_jagged_tensor = types.SimpleNamespace(
+    keys=lambda: ["user", "item"], values=lambda: indices, offsets=lambda: torch.arange(5), weights_or_none=lambda: None
+)
 """
 
 
