@@ -236,6 +236,24 @@ def test_a_dataset_that_needs_an_answer_from_outside_is_reported(jobs):
     assert len([note for note in run.summary["notes"] if "ahead of the job" in note]) == 1
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_warning_of_an_iterator_names_the_same_place(jobs, workers):
+    body = f"""
+        import sys
+        class Warns(data.SequentialSampler):
+            def __iter__(self):
+                frame = sys._getframe(1)
+                while frame.f_code.co_name != "__init__":
+                    frame = frame.f_back
+                print(frame.f_back.f_code.co_filename)  # where stacklevel=2 points
+                self.__class__ = data.SequentialSampler
+                return iter(self)
+        dataset = blobs()
+        train(DataLoader(dataset, None, sampler=Warns(dataset), num_workers={workers}))
+    """
+    jobs.compare(body)
+
+
 def test_the_job_sees_no_child_no_signal_no_descriptor_and_no_warning(jobs):
     body = """
         import signal, threading

@@ -38,7 +38,7 @@ def patch() -> None:
         base, single = dataloader._BaseDataLoaderIter, dataloader._SingleProcessDataLoaderIter
         hooks: list[tuple[type, str, Callable[..., Any]]] = [
             (base, "_next_index", _next_index),
-            (base, "__init__", _begin),
+            (dataloader._MultiProcessingDataLoaderIter, "__init__", _begin),  # the base's warnings name its caller
             (base, "_reset", _reset),
             (single, "__init__", _reset),
             (fetch._MapDatasetFetcher, "fetch", _fetch),
