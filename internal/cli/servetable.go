@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -46,6 +47,9 @@ func serveTableCommand() *cobra.Command {
 			}
 			defer files.Close()
 			debug.SetGCPercent(20) // memory spent here is memory that hot rows cannot have
+			if settings.Model != nil { // so that a lookup never waits for a model or the collector to give way
+				runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + len(settings.RowBytes) + 1)
+			}
 			// One byte tells the client that it may write over the settings.
 			if _, err := cmd.OutOrStdout().Write([]byte{0}); err != nil {
 				return err
@@ -57,7 +61,7 @@ func serveTableCommand() *cobra.Command {
 	return cmd
 }
 
-func (s tableSettings) planner() (_ *table.Planner, err error) {
+func (s *tableSettings) planner() (_ *table.Planner, err error) {
 	if s.ModelPath != "" {
 		if s.Model, err = evict.LoadKeepModel(s.ModelPath); err != nil {
 			return nil, err

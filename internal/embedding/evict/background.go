@@ -1,9 +1,12 @@
 package evict
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -177,6 +180,10 @@ type advisor struct {
 }
 
 func (a *advisor) run() {
+	// It takes only idle cores: sharing one with PyTorch's threads, which wait for each other, would stall them all.
+	// The thread ends with the goroutine.
+	runtime.LockOSThread()
+	_ = unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_IDLE}, 0)
 	for range a.wake {
 		for a.takeReport() {
 		}
