@@ -46,7 +46,7 @@ func serveTableCommand() *cobra.Command {
 				return err
 			}
 			defer files.Close()
-			debug.SetGCPercent(20) // memory spent here is memory that hot rows cannot have
+			debug.SetGCPercent(20)     // memory spent here is memory that hot rows cannot have
 			if settings.Model != nil { // so that a lookup never waits for a model or the collector to give way
 				runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + len(settings.RowBytes) + 1)
 			}
