@@ -59,6 +59,7 @@ train([])
     assert run.summary["hits"] >= 0.85 * COUNT
 
 
+@pytest.mark.full
 def test_thread_pools_of_the_libraries_defaults(jobs):
     """OpenBLAS's fork handler waits for its busy threads, and every pool is gone in a scout."""
     body = """
