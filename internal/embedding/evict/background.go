@@ -1,12 +1,9 @@
 package evict
 
 import (
-	"runtime"
 	"slices"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -22,6 +19,7 @@ const (
 type Background struct {
 	cache   *s3fifo
 	build   func(capacity int) Online
+	begin   func()
 	advisor *advisor // nil while it is stopped
 	advice  []advice
 	now     uint64
@@ -51,9 +49,10 @@ type report struct {
 // Slack is how many of a Background's entries are beyond its policy's capacity.
 func Slack(capacity int) int { return capacity / 32 }
 
-// NewBackground returns an empty cache that takes advice from the policy that build makes. Close ends its goroutine.
-func NewBackground(capacity int, build func(capacity int) Online) *Background {
-	b := &Background{cache: newS3FIFO(Config{Capacity: capacity}), build: build}
+// NewBackground returns an empty cache that takes advice from the policy that build makes. Its goroutine
+// first calls begin, and ends at Close.
+func NewBackground(capacity int, begin func(), build func(capacity int) Online) *Background {
+	b := &Background{cache: newS3FIFO(Config{Capacity: capacity}), build: build, begin: begin}
 	b.start()
 	return b
 }
@@ -65,7 +64,7 @@ func (b *Background) start() {
 	b.advisor = &advisor{wake: make(chan struct{}, 1), policy: b.build(b.advisedCapacity())}
 	b.unsent = report{requests: slices.AppendSeq(slices.Collect(b.cache.small.All()), b.cache.main.All())}
 	b.now += uint64(len(b.unsent.requests))
-	go b.advisor.run()
+	go b.advisor.run(b.begin)
 }
 
 // Close stops the advice.
@@ -179,11 +178,8 @@ type advisor struct {
 	busy          time.Duration
 }
 
-func (a *advisor) run() {
-	// It takes only idle cores: sharing one with PyTorch's threads, which wait for each other, would stall them all.
-	// The thread ends with the goroutine.
-	runtime.LockOSThread()
-	_ = unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_IDLE}, 0)
+func (a *advisor) run(begin func()) {
+	begin()
 	for range a.wake {
 		for a.takeReport() {
 		}

@@ -17,7 +17,7 @@ func TestOnlinePoliciesKeepTheContractWhenResizedAndToldToForget(t *testing.T) {
 			capacity := rapid.IntRange(1, 40).Draw(t, "capacity")
 			var policy Online
 			if name == "background" {
-				background := NewBackground(capacity, func(capacity int) Online { return NewGuard(Config{Capacity: capacity, Model: model}) })
+				background := NewBackground(capacity, func() {}, func(capacity int) Online { return NewGuard(Config{Capacity: capacity, Model: model}) })
 				defer background.Close()
 				policy = background
 			} else {
@@ -143,7 +143,7 @@ func awaitAdvice(b *Background) {
 }
 
 func TestABackgroundFollowsAPolicyThatKeepsUp(t *testing.T) {
-	b := NewBackground(320, func(capacity int) Online { return newLIRS(Config{Capacity: capacity}) })
+	b := NewBackground(320, func() {}, func(capacity int) Online { return newLIRS(Config{Capacity: capacity}) })
 	defer b.Close()
 	requests, misses := loop(2000, 10), 0
 	for batch := range slices.Chunk(requests, 8) {
@@ -159,7 +159,7 @@ func TestABackgroundFollowsAPolicyThatKeepsUp(t *testing.T) {
 func TestABackgroundNeverWaitsForItsPolicyAndStartsItAgainWhenRequestsAreFew(t *testing.T) {
 	open, built := make(chan struct{}), 0
 	defer close(open)
-	b := NewBackground(100, func(capacity int) Online {
+	b := NewBackground(100, func() {}, func(capacity int) Online {
 		built++
 		return gated{newLIRS(Config{Capacity: capacity}), open}
 	})

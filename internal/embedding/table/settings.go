@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
+
+	"golang.org/x/sys/unix"
 
 	"gofetch/internal/embedding/evict"
 	"gofetch/internal/embedding/nextrow"
@@ -74,8 +77,15 @@ func (s *Settings) newPolicy() (evict.Online, error) {
 	if s.Model == nil {
 		return policy.(evict.Online), nil
 	}
-	return evict.NewBackground(1, func(capacity int) evict.Online {
+	return evict.NewBackground(1, takeOnlyIdleCores, func(capacity int) evict.Online {
 		policy, _ := build(capacity) // as above
 		return policy.(evict.Online)
 	}), nil
+}
+
+// takeOnlyIdleCores gives the calling goroutine a thread of the lowest priority, which ends with it.
+// Sharing a core with PyTorch's threads, which wait for each other, would stall them all.
+func takeOnlyIdleCores() {
+	runtime.LockOSThread()
+	_ = unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_IDLE}, 0) // without it, lookups are only slower
 }

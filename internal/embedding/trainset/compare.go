@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"gofetch/internal/embedding/evict"
-	"gofetch/internal/embedding/sim"
 )
 
 // Comparison has the misses on the held-out requests, of the model alone and of each classic policy.
@@ -27,7 +26,13 @@ func (l Labelled) Compare(model *evict.KeepModel) (Comparison, error) {
 		if err != nil {
 			return c, err
 		}
-		c.Misses[name] = sim.Run(requests, policy, sim.Options{Warmup: len(requests) - c.Requests}).Misses
+		misses := 0
+		for at, id := range requests {
+			if hit, _ := policy.Access(id); !hit && at >= len(requests)-c.Requests {
+				misses++
+			}
+		}
+		c.Misses[name] = misses
 		if !evict.NeedsModel(name) && (c.BestClassic == "" || c.Misses[name] < c.Misses[c.BestClassic]) {
 			c.BestClassic = name
 		}
