@@ -144,6 +144,7 @@ func (t *task) fetchRemote(ctx context.Context, file *source.File) Outcome {
 	if file.Stat.Size > t.MaxSize {
 		return t.reuse(ctx, file, TooLarge)
 	}
+	crowded := false // the cache is full for now, which is not the mount's doing
 	if t.store != nil {
 		outcome, err := t.copy(ctx, file)
 		switch {
@@ -151,6 +152,8 @@ func (t *task) fetchRemote(ctx context.Context, file *source.File) Outcome {
 			return outcome
 		case errors.Is(err, disk.ErrFull) && t.Purpose == Prefetch:
 			return NoRoom
+		case errors.Is(err, disk.ErrFull):
+			crowded = file.Stat.Size < t.store.Usage().Budget/2
 		case errors.As(err, &diskError{}):
 			t.cache.failed(err)
 		case ofSource(err):
@@ -164,7 +167,7 @@ func (t *task) fetchRemote(ctx context.Context, file *source.File) Outcome {
 	if t.KeepsPages(ctx, file) {
 		return t.loadInPlace(ctx, file)
 	}
-	if file.Stat.Size <= smallSize && !t.cache.noted.Load() {
+	if file.Stat.Size <= smallSize && !crowded && !t.cache.noted.Load() {
 		t.note(fmt.Sprintf("%q forgets a file's cached pages whenever it is opened, so files that cannot be copied to the cache are not prefetched", file.Mount.Point))
 	}
 	return Uncacheable

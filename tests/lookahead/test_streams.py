@@ -49,6 +49,7 @@ def test_shards_arrive_before_their_boundary(jobs, suffix, loop):
     jobs.planned(shards(suffix, loop) + "train(DataLoader(Shards(), 4))", opens=SHARDS - 2)
 
 
+@pytest.mark.full
 @pytest.mark.matrix
 @pytest.mark.parametrize("persistent", [False, True])
 def test_workers_over_epochs_with_a_quarter_of_the_room(jobs, persistent):
