@@ -97,6 +97,8 @@ def test_copies_truncated(work, midway):
         # The workers may be reading the copies of their first batches, and no check can help one that is open.
         wait_until(lambda: work.engines()[0]["opens"] == opened)
         for path in copies(work):
+            if path.stat().st_size < SIZE:
+                continue  # it is still being written, which would make it whole again
             path.chmod(0o1600)
             os.truncate(path, SIZE // 2)
             path.chmod(0o1400)
