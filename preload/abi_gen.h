@@ -8,8 +8,9 @@
 #define LOG_VARIABLE "GOFETCH_LOG"
 #define COPY_FOLDERS 32
 #define COPY_MODE 33536
+#define CHUNK_LEVEL 23
 #define HANDOUT_PREFIX "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
-#define BOARD_MAGIC 0x3330647261426647ULL  // "GfBard03", whose end is the protocol's version
+#define BOARD_MAGIC 0x3430647261426647ULL  // "GfBard04", whose end is the protocol's version
 #define SLOTS 65536
 #define WAYS 8
 #define MODIFIED_WORDS 262144
@@ -19,6 +20,8 @@
 #define PROCESSES 4096
 #define INHERITED_COPIES 251
 #define SMALL_FILE_LIMIT 524288  // the use of a file up to this size is not reported
+#define EXTENTS 131072  // half for ranges, and half for chunks and for the files' own entries
+#define EXTENT_WAYS 16
 #define SOURCE_WORDS 32749  // a prime, so that inode numbers with any stride spread
 #define ONE_REMOVER 65536
 #define NAME_LIMIT 3800  // longer paths are left alone
@@ -42,7 +45,7 @@ enum slot_flag {
 };
 
 enum event_kind {
-    ASK = 1,  // A: Unknown, if only an existing copy is wanted; B: when the job began to wait
+    ASK = 1,  // A: Unknown, if only an existing copy is wanted, or Entire; B: when the job began to wait
     DAMAGED = 2,  // A: the copy's serial; B: as for Ask
     OPENED = 3,  // A: how; B: the descriptor
     PROGRESS = 4,  // A: the plan; B: batches received
@@ -55,6 +58,20 @@ enum event_kind {
     ENDED = 11,  // A: a plan whose reader has stopped
     LOG = 12,  // A: the level, as log/slog numbers them; the text: a message for the log
     REMOVING = 13,  // A: the device; B: the inode. The job waits until the engine has closed that file
+    HOLDING = 14,  // the job reads a large file at its source. A: its version; B: the descriptor, and the holding flags; the text: the path
+    USING = 15,  // the job has used more of such a file. A: bytes; B: separate runs; the text: the path
+};
+
+enum holding_flag {
+    FOR_SAMPLES = 16777216,  // a DataLoader's dataset opened it
+    IMMOVABLE = 33554432,  // it has a private, writable mapping, which chunks that come later cannot replace
+};
+
+enum serving_flag {
+    NEVER = 1,  // it will get no extents
+    ASK_SERVER = 2,  // a plain open would see new bytes under old attributes, so those are asked for
+    SCATTERED = 4,  // it is read at random and exceeds memory, so a page fault is to load one page
+    MEASURE_USE = 8,  // the engine cannot see which pages the job uses
 };
 
 #define LEVEL_DEBUG (-4)
@@ -67,6 +84,7 @@ enum opened_how {
     MISSED = 4,
     UNKNOWN = 8,  // the engine has said nothing about the file or its family
     IN_SAMPLE = 16,  // by a DataLoader's dataset
+    ENTIRE = 32,  // in an Ask: the job is about to read all of the file
 };
 
 #define BACKGROUND_WANTED 0
@@ -135,6 +153,12 @@ enum counter {
     PERSISTENT_BATCHES = 115,
     PINNED_BYTES = 116,
     PAGEABLE_BYTES = 117,
+    SERVED_READS = 248,
+    SERVED_BYTES = 249,
+    UNSERVED_READS = 250,
+    UNSERVED_BYTES = 251,
+    TOUCHED_BYTES = 252,
+    COVERED_BYTES = 253,
 };
 
 #define LOOK_NEVER (-1)  // nor does it measure
@@ -194,6 +218,18 @@ struct slot {
     uint32_t trust;  // milliseconds
 };
 _Static_assert(sizeof(struct slot) == 128, "the layout is Go's");
+
+struct extent {
+    uint32_t sequence;
+    uint16_t level;
+    uint16_t flags;
+    uint64_t version;
+    int64_t offset;
+    int64_t length;
+    uint64_t serial;
+    int64_t listed;
+};
+_Static_assert(sizeof(struct extent) == 48, "the layout is Go's");
 
 struct inherited_copy {
     uint64_t checksum;  // of the rest, up to the path's end
@@ -257,6 +293,7 @@ struct board {
     struct slot slots[65536];
     uint64_t modified[262144];  // a Bloom filter of the files that the job has changed
     struct cell ring[32768];
+    struct extent extents[131072];
     uint64_t modified_in_use[64];
     uint32_t source_users[32749];
     uint32_t source_releases[32749];  // rises with each answer to a Removing event
@@ -264,4 +301,4 @@ struct board {
     uint64_t processes[4096];  // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
     struct inherited_copy inherited_copies[251];  // by serial
 };
-_Static_assert(sizeof(struct board) == 13913192, "the layout is Go's");
+_Static_assert(sizeof(struct board) == 20204648, "the layout is Go's");

@@ -1,6 +1,7 @@
 // What the Python hooks call (python/gofetch/_runtime/native.py).
 #include "redirect/redirect.h"
 
+#include <linux/futex.h>
 #include <sys/socket.h>
 
 EXPORT bool gofetch_attach(const char *address) {
@@ -79,6 +80,25 @@ EXPORT size_t gofetch_normalize(const char *path, char *out) {
     if (!path_normalize(&name, AT_FDCWD, path)) return 0;
     memcpy(out, name.text, name.length);
     return name.length;
+}
+
+// Says that the job is about to read all of a file, and waits a short while for its copy, unless told not to.
+// Returns whether the answer is still to come. `began` is 0 at the first call for a file.
+EXPORT bool gofetch_expect_entire(const char *path, int64_t *began, bool wait) {
+    struct name name;
+    struct slot slot;
+    if (scouting || fetching_sample || !board_worth_waiting(clock_now())) return false;
+    if (!path_normalize(&name, AT_FDCWD, path) || !path_may_be_data(&name)) return false;
+    if (!*began) *began = clock_now();
+    uint32_t *wake_word = &board->wake_words[name.key.high % WAKE_WORDS], seen = LOAD(*wake_word);
+    enum state state = slot_look_up(name.key, &slot);
+    if (state == LOCAL || state == IGNORE) return false;
+    if (state == COPY ? slot_is_fresh(&slot, *began) : state == SOURCE && slot.checked >= *began) return false;
+    if (!ring_post(ASK, ENTIRE, *began, name.text, name.length)) return false;
+    ADD(board->engine_wake, 1);
+    SYS(futex, &board->engine_wake, FUTEX_WAKE, 1);
+    if (wait) SYS(futex, wake_word, FUTEX_WAIT, seen, (&(struct timespec){.tv_nsec = SECOND / 4}));
+    return true;
 }
 
 // Sends one message over a connection of its own, so that the job keeps no descriptor.

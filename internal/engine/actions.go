@@ -157,7 +157,7 @@ func (e *Engine) fetch(ctx context.Context, task *scheduler.Task) {
 			"bytes", result.SourceBytes, "took", time.Duration(protocol.Now()-task.Began), "error", result.Err)
 	}
 	e.meter.Fetched(task.Began, result.SourceBytes)
-	if result.Lease.Valid() {
+	if result.Lease.Valid() && task.Length == 0 {
 		e.haveCopy(task, result.Lease, result.Check.Stat.Size, result.SourceBytes)
 	}
 	e.mu.Lock()
@@ -170,6 +170,11 @@ func (e *Engine) fetch(ctx context.Context, task *scheduler.Task) {
 }
 
 func (e *Engine) loadRange(ctx context.Context, task *scheduler.Task) fetch.Result {
+	if task.Request.Length > 0 {
+		if r := e.fetcher.Fetch(ctx, task.Request, nil); r.Outcome != fetch.Uncacheable && (r.Remote || r.Outcome != fetch.Checked) {
+			return fetch.Result{Outcome: r.Outcome, Err: r.Err, SourceBytes: r.SourceBytes, Lease: r.Lease}
+		}
+	}
 	bytes, err := e.readahead.Range(ctx, task.Request.Path, task.Offset, task.Length)
 	if err != nil {
 		return fetch.Result{Outcome: fetch.OutcomeOf(err), Err: err}

@@ -19,7 +19,7 @@ const pieceSize = 512
 // handle takes one event from the ring. It needs the lock.
 func (e *Engine) handle(event *protocol.Event) {
 	switch event.Kind {
-	case protocol.Ask, protocol.Damaged, protocol.Opened, protocol.Used:
+	case protocol.Ask, protocol.Damaged, protocol.Opened, protocol.Used, protocol.Holding, protocol.Using:
 		if protocol.ValidPath(event.Text) {
 			e.handleFile(event)
 		}
@@ -48,11 +48,15 @@ func (e *Engine) handle(event *protocol.Event) {
 func (e *Engine) handleFile(event *protocol.Event) {
 	switch event.Kind {
 	case protocol.Ask:
-		e.step(scheduler.Asked{Path: event.Text, Began: event.B, Lookup: event.A&protocol.Unknown != 0})
+		e.step(scheduler.Asked{Path: event.Text, Began: event.B, Lookup: event.A&protocol.Unknown != 0, Entire: event.A&protocol.Entire != 0})
 	case protocol.Damaged:
 		e.step(scheduler.Asked{Path: event.Text, Began: event.B, Damaged: uint64(event.A)})
 	case protocol.Used:
 		e.step(scheduler.Used{Path: event.Text, Bytes: event.A, Runs: event.B})
+	case protocol.Holding:
+		e.readahead.Holding(event)
+	case protocol.Using:
+		e.readahead.Using(event.Text, event.A, event.B)
 	case protocol.Opened:
 		report := e.step(scheduler.Opened{Path: event.Text, How: event.A, PID: event.PID, FD: int32(event.B)})
 		if report.Data {

@@ -44,7 +44,10 @@ func newParts(board *protocol.Board, options fetch.Options, to callbacks) parts 
 	var p parts
 	options.InUse = func(path string) bool { return p.readahead.Holds(path) }
 	p = parts{fetcher: fetch.New(options), note: to.note, observing: s.Metrics.Observe}
-	p.readahead = readahead.New(board, readahead.Options{Source: p.fetcher, Note: to.note, Quiet: to.quiet})
+	p.readahead = readahead.New(board, readahead.Options{
+		Source: p.fetcher, Cache: p.fetcher, Note: to.note, Quiet: to.quiet,
+		Ignored: func(path string) bool { return s.Metrics.Observe || protocol.NotData(path) || s.Exclude.Match(path) },
+	})
 	p.meter = measure.New(board, measure.Options{MaxInflight: int(s.MaxInflight), MaxBandwidth: int64(s.MaxBandwidth), Observe: s.Metrics.Observe})
 
 	keeping := samples.Options{

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -64,9 +65,9 @@ func (t *task) cacheRequest(file *source.File) disk.Request {
 	}
 }
 
-// reuse is find, but asks nobody unless the cache has some version of the file.
+// reuse is find, but asks nobody unless the cache has some version of the file, or may have its chunks from an earlier run.
 func (t *task) reuse(ctx context.Context, file *source.File, otherwise Outcome) Outcome {
-	if t.store == nil || !t.hasCopy(file.Place) {
+	if t.store == nil || !t.hasCopy(file.Place) && (file.Stat.Size < LeastChunked || t.Purpose == Lookup || t.Empty()) {
 		return otherwise
 	}
 	return t.find(ctx, file, otherwise)
@@ -87,17 +88,24 @@ func (t *task) find(ctx context.Context, file *source.File, otherwise Outcome) O
 	if err != nil {
 		t.cache.failed(err)
 	}
-	if t.result.PinnedBytes = found.Pinned; lease.Serial == 0 {
-		return otherwise
+	if t.result.PinnedBytes = found.Pinned; lease.Serial != 0 {
+		return t.reused(ctx, lease, file.Stat.Size)
 	}
-	return t.reused(ctx, lease, file.Stat.Size)
+	if missing, begun := t.chunksOf(from, file); begun && len(missing) == 0 {
+		return Chunked
+	}
+	return otherwise
 }
 
 // copy leases a file's copy, and makes it unless the cache has it or another engine is making it.
+// A file that has some chunks gets the rest instead.
 func (t *task) copy(ctx context.Context, file *source.File) (Outcome, error) {
 	from, err := t.route(ctx, file)
 	if err != nil {
 		return Failed, err
+	}
+	if missing, begun := t.chunksOf(from, file); begun {
+		return Chunked, t.completeChunks(ctx, from, file, missing)
 	}
 	got, err := t.obtain(ctx, from)
 	if from.direct && ctx.Err() == nil && ofSource(err) {
@@ -105,6 +113,10 @@ func (t *task) copy(ctx context.Context, file *source.File) (Outcome, error) {
 		got, err = t.obtain(ctx, route{backend: t.files, file: file})
 	}
 	t.counters.FetchedBytes.Add(t.result.SourceBytes)
+	if errors.Is(err, errLMDB) && t.Purpose == Warm && file.Stat.Size >= LeastChunked {
+		missing, err := t.findChunks(from, file)
+		return Chunked, cmp.Or(err, t.completeChunks(ctx, from, file, missing))
+	}
 	if err != nil {
 		return Failed, err
 	}
@@ -147,16 +159,16 @@ func (t *task) acquire(ctx context.Context, from route) (got obtained, err error
 	request := t.cacheRequest(from.file)
 	contents := fileVersion{request.Key, request.Version}
 	if request.Unsure = mayBeDatabase(request.Size); request.Unsure {
-		if _, known := t.databases.Load(contents); known {
-			return got, ErrDatabase
+		if kind, known := t.databases.Load(contents); known {
+			return got, kind.(error)
 		}
 	}
-	x := transfer{route: from, folders: t.folders, progress: t.progress}
+	x := transfer{route: from, folders: t.folders, progress: t.progress, size: request.Size}
 	defer func() {
 		x.dropHead()
 		t.result.SourceBytes += x.sourceBytes()
 		if errors.Is(err, ErrDatabase) {
-			t.databases.Store(contents, true)
+			t.databases.Store(contents, err)
 		}
 	}()
 	begun := false

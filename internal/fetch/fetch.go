@@ -22,6 +22,9 @@ var (
 	// ErrForgetsPages means that a job's own open would drop what is loaded.
 	ErrForgetsPages = errors.New("the mount forgets a file's cached pages whenever it is opened")
 
+	// errLMDB is an ErrDatabase that a job which takes no locks can read from chunks.
+	errLMDB = fmt.Errorf("%w of LMDB's", ErrDatabase)
+
 	errNoCache = errors.New("the cache directory is not open")
 )
 
@@ -96,7 +99,7 @@ func (t *task) bring(ctx context.Context, file *source.File) Outcome {
 		return t.fetchRemote(ctx, file)
 	case t.Purpose == Lookup:
 		return Absent
-	case t.Purpose == Answer:
+	case t.Purpose == Answer, t.Length > 0:
 		return Checked
 	case file.Stat.Size > t.MaxSize:
 		return TooLarge
@@ -137,6 +140,9 @@ func (t *task) fail(err error) Outcome {
 func (t *task) fetchRemote(ctx context.Context, file *source.File) Outcome {
 	if t.board != nil && t.board.Changed(t.board.KeyOf(t.Path), &file.Stat) || !file.Stable() {
 		return Changing
+	}
+	if t.Length > 0 {
+		return t.fetchRange(ctx, file)
 	}
 	if t.Purpose == Lookup {
 		return t.reuse(ctx, file, Absent)
@@ -200,7 +206,9 @@ func (t *task) warm(ctx context.Context, file *source.File) Outcome {
 		return t.fail(errNoCache)
 	}
 	outcome, err := t.copy(ctx, file)
-	if err == nil && t.MaxLoad > 0 {
+	if err == nil && t.MaxLoad > 0 && outcome == Chunked {
+		err = t.loadChunks(ctx, file)
+	} else if err == nil && t.MaxLoad > 0 {
 		err = t.load(ctx, t.store.Path(t.result.Lease.Serial), min(file.Stat.Size, t.MaxLoad), nil, outcome == Reused)
 	}
 	switch t.result.Err = err; {

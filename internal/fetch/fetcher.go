@@ -60,6 +60,7 @@ type Warming struct {
 type Fetcher struct {
 	settings config.Settings
 	board    *protocol.Board
+	extents  *protocol.Extents // nil with no board
 	counters *protocol.Counters
 	note     func(string)
 
@@ -88,7 +89,7 @@ type Fetcher struct {
 
 	generation   atomic.Uint32 // of the last request
 	resolvedAt   atomic.Int64  // when links and mounts were last forgotten
-	databases    sync.Map      // of fileVersion
+	databases    sync.Map      // fileVersion to the error that says which kind
 	sourceFailed atomic.Bool   // and a note has said so
 }
 
@@ -99,7 +100,7 @@ func New(o Options) *Fetcher {
 		counters: &protocol.Counters{}, traffic: &protocol.SharedCounters{},
 	}
 	if o.Board != nil {
-		f.counters, f.traffic = &o.Board.Counters, &o.Board.Shared
+		f.counters, f.traffic, f.extents = &o.Board.Counters, &o.Board.Shared, protocol.NewExtents(o.Board)
 	}
 	if o.Warming != nil {
 		f.lastWrites = warmingLastWrites

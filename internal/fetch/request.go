@@ -50,6 +50,8 @@ func (p Purpose) String() string {
 type Request struct {
 	// Path is absolute, and spelled as the job spells it, or else an s3:// URL.
 	Path string
+	// Offset and Length, unless that is 0, ask a Prefetch for a copy of only that range. It leaves a local file alone.
+	Offset, Length int64
 	// ID is the caller's name for the file in the tiers' eviction orders.
 	ID       uint64
 	Purpose  Purpose
@@ -103,6 +105,8 @@ const (
 	NoRoom
 	// Uncacheable means that the file can be neither copied nor usefully warmed. Nothing was evicted for it.
 	Uncacheable
+	// Chunked means that the cache has all that was asked for in chunks, which serve the job's reads at the source.
+	Chunked
 	// Changing means that the job has written the file, or that someone is writing it now.
 	Changing
 )
@@ -110,7 +114,7 @@ const (
 func (o Outcome) String() string {
 	return [...]string{
 		Failed: "failed", Missing: "missing", Canceled: "canceled", Ignored: "ignored", Copied: "copied", Reused: "reused", Warmed: "warmed",
-		Checked: "checked", Absent: "absent", TooLarge: "too large", NoRoom: "no room", Uncacheable: "uncacheable", Changing: "changing",
+		Checked: "checked", Absent: "absent", TooLarge: "too large", NoRoom: "no room", Uncacheable: "uncacheable", Chunked: "chunked", Changing: "changing",
 	}[o]
 }
 

@@ -13,9 +13,18 @@ import (
 	"gofetch/internal/source/s3"
 )
 
-// transfer reads one file from its source into a copy.
+// copyWriter takes whole blocks, or the last part, in any order.
+type copyWriter interface {
+	WriteAt(data []byte, offset int64) error
+}
+
+// transfer reads one file, or a run of its chunks, from its source into a copy.
 type transfer struct {
 	route
+	// It reads size bytes from base, from which all other offsets count. Only a part may be of a database.
+	base, size int64
+	part       bool
+
 	folders  *s3.Folders
 	progress func(bytes int64)
 
@@ -50,8 +59,8 @@ func (x *transfer) open(ctx context.Context) (handle, error) {
 	switch {
 	case err != nil:
 		return handle{}, err
-	case x.file.Stat.Size <= ownBuffer:
-		return handle{reader: reader, buffer: make([]byte, x.file.Stat.Size)}, nil
+	case x.size <= ownBuffer:
+		return handle{reader: reader, buffer: make([]byte, x.size)}, nil
 	}
 	return handle{reader: reader, buffer: blocks.Get().(*[disk.BlockSize]byte)[:]}, nil
 }
@@ -80,7 +89,7 @@ func (x *transfer) next(ctx context.Context, h *handle, offset, end int64) (bloc
 		h.stream = nil
 	}
 	if h.stream == nil {
-		if h.stream, err = h.reader.Range(ctx, offset, end-offset); err != nil {
+		if h.stream, err = h.reader.Range(ctx, x.base+offset, end-offset); err != nil {
 			return nil, err
 		}
 		h.end = end
@@ -91,10 +100,10 @@ func (x *transfer) next(ctx context.Context, h *handle, offset, end int64) (bloc
 	}
 	x.read.Add(int64(len(block)))
 	x.progress(int64(len(block)))
-	if offset == 0 && isDatabase(block) {
-		return nil, ErrDatabase
+	if offset == 0 && !x.part {
+		err = databaseKind(block)
 	}
-	return block, nil
+	return block, err
 }
 
 // readHead reads the first block before there is a copy to write it to. The first lane then goes on with the same handle.
@@ -104,7 +113,7 @@ func (x *transfer) readHead(ctx context.Context) error {
 		return err
 	}
 	x.head = &h
-	h.unwritten, err = x.next(ctx, &h, 0, min(x.file.Stat.Size, h.reader.Lanes().Stripe))
+	h.unwritten, err = x.next(ctx, &h, 0, min(x.size, h.reader.Lanes().Stripe))
 	return err
 }
 
@@ -116,22 +125,22 @@ func (x *transfer) dropHead() {
 }
 
 // fill reads the file into a copy, with a handle for each lane.
-func (x *transfer) fill(ctx context.Context, writer *disk.Writer) (err error) {
+func (x *transfer) fill(ctx context.Context, writer copyWriter) (err error) {
 	var first handle
 	if x.head != nil {
 		first, x.head = *x.head, nil
 	} else if first, err = x.open(ctx); err != nil {
 		return err
 	}
-	size := x.file.Stat.Size
+	size := x.size
 	if size <= source.FileStripe {
 		return cmp.Or(x.run(ctx, &first, writer, 0, size, size), x.finish(&first))
 	}
 	return x.fillInLanes(ctx, first, writer)
 }
 
-func (x *transfer) fillInLanes(ctx context.Context, first handle, writer *disk.Writer) error {
-	return first.reader.Lanes().Read(ctx, x.file.Stat.Size, func(ctx context.Context, lane *source.Lane) (err error) {
+func (x *transfer) fillInLanes(ctx context.Context, first handle, writer copyWriter) error {
+	return first.reader.Lanes().Read(ctx, x.size, func(ctx context.Context, lane *source.Lane) (err error) {
 		h := first
 		if lane.Offset > 0 {
 			if h, err = x.open(ctx); err != nil {
@@ -148,7 +157,7 @@ func (x *transfer) fillInLanes(ctx context.Context, first handle, writer *disk.W
 }
 
 // run copies the blocks from offset to end, of a lane that ends at laneEnd.
-func (x *transfer) run(ctx context.Context, h *handle, writer *disk.Writer, offset, end, laneEnd int64) error {
+func (x *transfer) run(ctx context.Context, h *handle, writer copyWriter, offset, end, laneEnd int64) error {
 	for offset < end {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -169,10 +178,15 @@ func (x *transfer) run(ctx context.Context, h *handle, writer *disk.Writer, offs
 // One that fits a block is not worth a look beforehand, which would be lost if another fetch then took the room.
 func mayBeDatabase(size int64) bool { return size > disk.BlockSize && size%512 == 0 || size >= 64<<20 }
 
-// isDatabase knows SQLite and LMDB by their first bytes. Both take their locks where a copy's
-// reader would not see a writer: SQLite also in side files, LMDB only there.
-func isDatabase(start []byte) bool {
+// databaseKind knows SQLite and LMDB by their first bytes, and returns nil for any other file. Both take their locks
+// where a copy's reader would not see a writer: SQLite also in side files, LMDB only there.
+func databaseKind(start []byte) error {
 	lmdbMagic := []byte{0xde, 0xc0, 0xef, 0xbe}
-	return bytes.HasPrefix(start, []byte("SQLite format 3\x00")) ||
-		len(start) >= 32 && (bytes.Equal(start[16:20], lmdbMagic) || bytes.Equal(start[24:28], lmdbMagic))
+	switch {
+	case bytes.HasPrefix(start, []byte("SQLite format 3\x00")):
+		return ErrDatabase
+	case len(start) >= 32 && (bytes.Equal(start[16:20], lmdbMagic) || bytes.Equal(start[24:28], lmdbMagic)):
+		return errLMDB
+	}
+	return nil
 }

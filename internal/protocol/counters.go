@@ -16,7 +16,9 @@ type counterBlock struct {
 	Guesses  GuessCounters
 	_        [24*8 - unsafe.Sizeof(GuessCounters{})]byte
 	Measures MeasureCounters
-	_        [152*8 - unsafe.Sizeof(MeasureCounters{})]byte
+	_        [144*8 - unsafe.Sizeof(MeasureCounters{})]byte
+	Extents  ExtentCounters
+	_        [8*8 - unsafe.Sizeof(ExtentCounters{})]byte
 }
 
 // Counters live on the board, so they outlast an engine. The job writes those up to Dropped,
@@ -44,6 +46,14 @@ type Counters struct {
 	Errors                     atomic.Int64
 	InFlight, Depth, Distance  atomic.Int64
 	CacheBytes, CacheBudget    atomic.Int64
+}
+
+// ExtentCounters count the job's reads within large remote files that it has open at their source.
+type ExtentCounters struct {
+	ServedReads, ServedBytes     atomic.Int64
+	UnservedReads, UnservedBytes atomic.Int64
+	// The touched pages of mappings, estimated as each ends, and the part of them that chunks covered.
+	TouchedBytes, CoveredBytes atomic.Int64
 }
 
 // DecodedCounters belong to the cache of decoded and prepared samples.

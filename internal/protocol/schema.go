@@ -19,9 +19,11 @@ const (
 	CopyFolders = 32
 	// CopyMode is the st_mode by which a copy is known.
 	CopyMode = 0o101400
+	// ChunkLevel is the lowest level of a chunk, which can be mapped. Ranges have lower ones.
+	ChunkLevel = 23
 
 	handoutPrefix   = "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
-	boardMagic      = 0x3330647261426647 // "GfBard03", whose end is the protocol's version
+	boardMagic      = 0x3430647261426647 // "GfBard04", whose end is the protocol's version
 	slots           = 1 << 16
 	ways            = 8
 	modifiedWords   = 1 << 18
@@ -31,7 +33,9 @@ const (
 	processes       = 4096
 	inheritedCopies = 251
 	smallFileLimit  = 512 << 10 // the use of a file up to this size is not reported
-	sourceWords     = 32749     // a prime, so that inode numbers with any stride spread
+	extents         = 1 << 17   // half for ranges, and half for chunks and for the files' own entries
+	extentWays      = 16
+	sourceWords     = 32749 // a prime, so that inode numbers with any stride spread
 	oneRemover      = 1 << 16
 	nameLimit       = 3800          // longer paths are left alone
 	heartbeatLimit  = 1_000_000_000 // nanoseconds without a heartbeat after which the engine counts as gone
@@ -73,7 +77,7 @@ type EventKind uint16
 //
 //abi:enum event_kind
 const (
-	Ask      EventKind = iota + 1 // A: Unknown, if only an existing copy is wanted; B: when the job began to wait
+	Ask      EventKind = iota + 1 // A: Unknown, if only an existing copy is wanted, or Entire; B: when the job began to wait
 	Damaged                       // A: the copy's serial; B: as for Ask
 	Opened                        // A: how; B: the descriptor
 	Progress                      // A: the plan; B: batches received
@@ -86,6 +90,29 @@ const (
 	Ended                         // A: a plan whose reader has stopped
 	Log                           // A: the level, as log/slog numbers them; the text: a message for the log
 	Removing                      // A: the device; B: the inode. The job waits until the engine has closed that file
+	Holding                       // the job reads a large file at its source. A: its version; B: the descriptor, and the holding flags; the text: the path
+	Using                         // the job has used more of such a file. A: bytes; B: separate runs; the text: the path
+)
+
+// The flags of a Holding event.
+//
+//abi:enum holding_flag
+const (
+	ForSamples = 1 << 24 // a DataLoader's dataset opened it
+	Immovable  = 1 << 25 // it has a private, writable mapping, which chunks that come later cannot replace
+)
+
+// ServingFlags say how the job is to treat a large file that it has open at its source.
+type ServingFlags uint32
+
+// The flags.
+//
+//abi:enum serving_flag
+const (
+	Never      ServingFlags = 1 << iota // it will get no extents
+	AskServer                           // a plain open would see new bytes under old attributes, so those are asked for
+	Scattered                           // it is read at random and exceeds memory, so a page fault is to load one page
+	MeasureUse                          // the engine cannot see which pages the job uses
 )
 
 // The levels of a Log event.
@@ -104,6 +131,7 @@ const (
 	Missed
 	Unknown  // the engine has said nothing about the file or its family
 	InSample // by a DataLoader's dataset
+	Entire   // in an Ask: the job is about to read all of the file
 )
 
 // The values of BackgroundState, which tells the hooks whether to name more of a dataset whose order cannot be known.
@@ -174,6 +202,21 @@ type slot struct {
 	trust                               uint32 // milliseconds
 }
 
+// extent names the copy of a part of one version of a file. It starts in a cell of 1<<level bytes, and is no longer than one.
+// With level 0 it is the file's own entry: offset has a bit for each level in use, length is the trust in nanoseconds, and
+// serial rises with each new chunk. Its sequence is odd while it is being written.
+//
+//abi:struct
+type extent struct {
+	sequence       atomic.Uint32
+	level          uint16
+	flags          uint16
+	version        uint64
+	offset, length int64
+	serial         uint64
+	listed         int64
+}
+
 // inheritedCopy tells a new program what a descriptor that it has inherited on a copy stands for.
 //
 //abi:struct
@@ -213,6 +256,7 @@ type Board struct {
 	slots    [slots]slot
 	modified [modifiedWords]atomic.Uint64 // a Bloom filter of the files that the job has changed
 	ring     [cells]cell
+	extents  [extents]extent
 	// One bit for each 64 words of modified, set before any of them is. It saves most opens their cache misses there.
 	modifiedInUse [modifiedWords / 64 / 64]uint64
 	// By a hash of device and inode: the engine's uses of source files, plus oneRemover for each removal under way.

@@ -42,7 +42,8 @@ type file struct {
 	handles handles
 	spots   spots
 
-	parts partLosses
+	parts  partLosses
+	saving sync.Mutex
 
 	// Guarded by Reader.mu.
 	users   int // goroutines that may use the descriptors
@@ -50,6 +51,9 @@ type file struct {
 	watched bool
 	ranged  bool // a plan has asked for a range of it
 	job     jobUse
+	// introduced is the version that the job last named.
+	introduced   uint64
+	introducedAt time.Time
 }
 
 func newFile(r *Reader, path string) *file {

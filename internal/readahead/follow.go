@@ -3,6 +3,8 @@ package readahead
 import (
 	"context"
 	"time"
+
+	"gofetch/internal/fetch"
 )
 
 const (
@@ -16,6 +18,19 @@ type stream struct {
 	start, at int64
 	startRead int64 // the process's count of bytes read, at the start
 	loadedTo  int64
+	savedTo   int64
+}
+
+// unsaved returns the whole chunks that the pass has brought into memory since it was last asked. A pass that starts just
+// within a chunk, as after a header, counts for all of it.
+func (s *stream) unsaved(size int64) (offset, end int64) {
+	step := fetch.ChunkSize(size)
+	offset, end = max(s.savedTo, (s.start+step/2)/step*step), max(s.at, s.loadedTo)
+	if end < size {
+		end = end / step * step
+	}
+	s.savedTo = max(offset, end)
+	return offset, end
 }
 
 // move takes a new position, and reports whether the reader has come to it by reading rather than by seeking.
@@ -66,6 +81,9 @@ func (f *file) follow(ctx context.Context, d descriptor) {
 		f.reader.mu.Lock()
 		f.job.streamedAt = time.Now()
 		f.reader.mu.Unlock()
+		if f.hasChunk(max(s.loadedTo, at)) {
+			continue
+		}
 		// The file is opened only if there is something to load, since an open may drop what the reader is about to use.
 		limit := min(mostAhead, max(f.reader.board.MemoryBudget.Load()/8, 4<<20))
 		streaming, _ := f.knownToStream()
@@ -80,6 +98,9 @@ func (f *file) follow(ctx context.Context, d descriptor) {
 				return
 			}
 			s.loadedTo, pause = offset+length, 0
+			if offset, end := s.unsaved(f.size()); offset < end && !f.jobUse().forSamples {
+				f.save(offset, end)
+			}
 		}
 	}
 }

@@ -26,6 +26,19 @@ type jobUse struct {
 	latest   []descriptor // never changed in place
 	// streamedAt is when a reader was last seen to move forward through the file.
 	streamedAt time.Time
+	// immovable and forSamples are as the flags of protocol.Holding.
+	immovable, forSamples bool
+	// bytes and runs have been reported as used, last at usedAt. runLength is a mean in which older reports count for less.
+	bytes, runs, runLength int64
+	usedAt                 time.Time
+}
+
+func (u *jobUse) used(bytes, runs int64) {
+	length := bytes / max(runs, 1)
+	if u.runLength > 0 {
+		length = (3*u.runLength + length) / 4
+	}
+	u.bytes, u.runs, u.runLength, u.usedAt = u.bytes+bytes, u.runs+runs, length, time.Now()
 }
 
 func (u *jobUse) add(d descriptor) {

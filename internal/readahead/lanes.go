@@ -46,6 +46,12 @@ func (hs *handles) add(fd int) {
 	hs.idle <- struct{}{}
 }
 
+func (hs *handles) first() int {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	return hs.all[0].fd
+}
+
 func (hs *handles) count() int64 {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
@@ -175,7 +181,7 @@ func (f *file) lane(ctx context.Context, fd int, from, end int64, pass gate, loa
 			if err := limits.Spend(ctx, missing); err != nil {
 				return err
 			}
-			return limits.Request(ctx, func() error { return pagecache.Load(fd, at, length, !f.remote) })
+			return limits.Request(ctx, func() error { return pagecache.Load(fd, at, length, !f.streams()) })
 		})
 		if err != nil {
 			return err

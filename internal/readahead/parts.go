@@ -25,7 +25,7 @@ type partLosses struct {
 
 // loadPart loads a planned range, or what is ahead of a reader, unless the file's parts keep being lost.
 func (f *file) loadPart(ctx context.Context, offset, length int64) (int64, error) {
-	if length = min(length, f.size()-offset); offset < 0 || length <= 0 {
+	if length = min(length, f.size()-offset); offset < 0 || length <= 0 || f.hasChunk(offset) && f.hasChunk(offset+length-1) {
 		return 0, nil
 	}
 	if f.partsAreLost(length) {

@@ -1,5 +1,6 @@
-// Package readahead loads into the page cache the files that a job reads at their source: planned
-// ranges, what lies ahead of a sequential reader, and whole files as far as the job's use pays for it.
+// Package readahead works on the large files that a job reads at their source. As far as the job's use pays for it, it
+// copies them to the disk in chunks, or else loads them into the page cache. There it also loads planned ranges, and what
+// lies ahead of a sequential reader.
 //
 // Many bucket mounts drop a file's pages whenever anyone opens it. So a file's descriptors are opened
 // before its loading begins and are kept, and the loading stops if what it loads is lost.
@@ -40,6 +41,10 @@ type Source interface {
 // Options configure a Reader.
 type Options struct {
 	Source Source
+	// Cache may be nil.
+	Cache Cache
+	// Ignored reports whether a path that the job names is to be left alone.
+	Ignored func(path string) bool
 	// Note adds a sentence to the run's summary.
 	Note func(sentence string)
 	// Quiet reports whether this is a daemon whose jobs have gone quiet. Their files are then closed, so that no mount stays busy.
@@ -53,8 +58,10 @@ type Reader struct {
 	ctx     context.Context // ends when Run returns
 	stop    context.CancelFunc
 
-	reserved     atomic.Int64 // bytes of the files that are loaded whole
-	allowance    quota        // bytes that may be loaded beyond what the job's use has paid for
+	reserved     atomic.Int64  // bytes of the files that are loaded whole
+	wanted, kept atomic.Int64  // bytes of the files that are read from chunks, and of the chunks that they have
+	runs         chan struct{} // bounds the runs of chunks in flight
+	allowance    quota         // bytes that may be loaded beyond what the job's use has paid for
 	extraHandles quota
 	wholeReads   chan struct{} // bounds the reads in flight for whole files, so that the job's own get through
 	streaming    sync.Map      // host.Mount to *streamTest
@@ -68,7 +75,7 @@ type Reader struct {
 
 // New returns a Reader that has no file open.
 func New(board *protocol.Board, options Options) *Reader {
-	r := &Reader{options: options, board: board, files: map[string]*file{}, wholeReads: make(chan struct{}, mostLanes)}
+	r := &Reader{options: options, board: board, files: map[string]*file{}, wholeReads: make(chan struct{}, mostLanes), runs: make(chan struct{}, runsAtOnce)}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	r.allowance.Store(allowance)
 	r.extraHandles.Store(extraHandleLimit)
@@ -101,12 +108,50 @@ func (r *Reader) Bytes() int64 { return r.reserved.Load() }
 func (r *Reader) Hold(path string, pid, fd int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.file(path).hold(pid, fd)
+}
+
+// Holding takes an event of that kind. It returns at once.
+func (r *Reader) Holding(event *protocol.Event) {
+	version := uint64(event.A)
+	if r.options.Ignored(event.Text) {
+		r.options.Cache.Extents().SetFlags(version, protocol.Never, protocol.Never)
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f := r.file(event.Text)
+	f.job.immovable = f.job.immovable || event.B&protocol.Immovable != 0
+	f.job.forSamples = event.B&protocol.ForSamples != 0
+	if version != f.introduced || time.Since(f.introducedAt) > findEvery {
+		f.introduced, f.introducedAt = version, time.Now()
+		f.users++
+		go f.introduce(version)
+	}
+	f.hold(int(event.PID), int(event.B%protocol.ForSamples))
+}
+
+// Using reports that the job has used so many more bytes of a file, in so many separate runs.
+func (r *Reader) Using(path string, bytes, runs int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	f := r.file(path)
+	f.job.used(max(bytes, 0), max(runs, 0))
+	f.beginWatch()
+}
+
+// hold needs Reader.mu.
+func (f *file) hold(pid, fd int) {
 	if pid == 0 {
 		f.job.planned = true
 	} else {
 		f.job.add(descriptor{pid, fd})
 	}
+	f.beginWatch()
+}
+
+// beginWatch also rouses a watch that has begun. It needs Reader.mu.
+func (f *file) beginWatch() {
 	if !f.watched {
 		f.watched = true
 		f.users++

@@ -46,7 +46,7 @@ func (f *file) watchUse(opens int) int {
 		return opens
 	}
 	ctx, cancel := context.WithCancel(f.ctx)
-	followers, whole := followers{file: f}, whole{file: f}
+	followers, whole := followers{file: f}, whole{file: f, chunks: chunks{file: f}}
 	defer func() {
 		cancel()
 		followers.wait.Wait()
@@ -62,17 +62,18 @@ func (f *file) watchUse(opens int) int {
 			followers.start(ctx, job.latest)
 		}
 		if !job.planned && time.Since(checkedAt) >= lastingUse {
-			if job.opens-opens < frequentOpens && !f.jobHas(job.latest) {
+			if job.opens-opens < frequentOpens && job.usedAt.Before(checkedAt) && !f.jobHas(job.latest) {
 				return job.opens
 			}
 			lasting, checkedAt, opens = true, time.Now(), job.opens
 		}
 		pause = min(2*pause, longestPause)
-		if job.planned || lasting && f.size() >= leastUnplanned && time.Since(job.streamedAt) > longestPause {
+		if job.planned || (lasting || job.immovable) && f.size() >= leastUnplanned && time.Since(job.streamedAt) > longestPause {
 			if whole.advance(ctx, job) {
 				pause = shortestPause
 			}
-		} else if !lasting {
+		}
+		if !lasting && !job.planned {
 			pause = min(pause, lastingUse-time.Since(began))
 		}
 		f.awaitNews(pause)

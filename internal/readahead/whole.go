@@ -7,18 +7,16 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"gofetch/internal/protocol"
 )
 
-// Loading a whole file is paid for by the job's use of it, which shows as pages that the Reader did not load.
 const (
-	// Each byte that the job has read pays for one more, or for plannedFactor if a plan says that the samples lie in the file.
-	plannedFactor = 32
-	// allowance is how much more all files may load together. A planned one may draw on it at once,
-	// and another up to unplannedFactor times its use.
-	allowance       = 32 << 20
-	unplannedFactor = 8
 	// sampleBytes is about what a sample makes the job read from a file that is not in memory.
 	sampleBytes = 128 << 10
+
+	// scatteredRun is the longest run of a reader to whom the disk's readahead is of no use.
+	scatteredRun = 256 << 10
 
 	// On a mount that forgets pages, loading waits until the job has not opened the file for opensOver.
 	opensOver = 150 * time.Millisecond
@@ -26,10 +24,13 @@ const (
 	opensNoteAfter = 2 * time.Second
 )
 
-// whole loads a file that fits in memory. A round lasts until what it has loaded is lost.
+// whole brings all of a file to the disk, or else into memory, or else a part of it to the disk. The job's use pays for that:
+// what it reports, and the pages in memory that the Reader did not load. A round lasts until what it has loaded is lost.
 // Only the goroutine that watches the file uses it.
 type whole struct {
 	file              *file
+	chunks            chunks
+	toDisk            bool // of the round
 	reserved, stopped bool
 	waitingSince      time.Time
 	round             *round
@@ -44,15 +45,29 @@ type round struct {
 	opens   int     // likewise
 	account account
 	stop    func() // nil until the lanes have started
+	// filledAt is when the copying of chunks was last started.
+	filledAt time.Time
 }
 
 // advance measures the job's use, lets the loading go as far as that pays for, and reports whether anything is going on.
 func (w *whole) advance(ctx context.Context, job jobUse) (active bool) {
-	f := w.file
-	if w.stopped || job.planned && !w.reserve(true) || !w.reserved && f.reader.Bytes()+f.size() > f.reader.board.MemoryBudget.Load() {
+	f, c := w.file, &w.chunks
+	served := c.possible(ctx)
+	if served {
+		w.advise(job)
+	}
+	if served && len(c.missing) == 0 || c.busy {
 		return false
 	}
-	if f.open() != nil {
+	inMemory := w.reserved || !w.stopped && f.reader.Bytes()+f.size() <= f.reader.board.MemoryBudget.Load()
+	if toDisk := served && !job.immovable && !w.reserved && (c.fit() || !inMemory); toDisk != w.toDisk {
+		w.dropRound()
+		w.toDisk = toDisk
+	}
+	if w.toDisk {
+		return f.open() == nil && w.advanceToDisk(ctx, job)
+	}
+	if w.stopped || job.planned && !w.reserve(true) || !inMemory || f.open() != nil {
 		return false
 	}
 	if w.round != nil && w.lost() {
@@ -66,24 +81,87 @@ func (w *whole) advance(ctx context.Context, job jobUse) (active bool) {
 		w.round = w.newRound(0)
 	}
 	use, complete := w.measure(job.planned)
-	active = w.round.account.update(use, job.planned)
-	if w.round.stop == nil && !complete && (job.planned || use*unplannedFactor >= step) && w.reserve(job.planned) {
-		w.start(ctx, use, job.planned)
+	terms := terms{use: use, planned: job.planned, size: f.size(), eager: job.planned || job.immovable}
+	if job.immovable && f.view == nil {
+		terms.use = job.bytes
+	}
+	active = w.round.account.update(terms)
+	if w.round.stop == nil && !complete && (job.planned || terms.use*unplannedFactor >= step) && w.reserve(job.planned) {
+		w.start(ctx, terms, job.immovable)
 		return true
+	}
+	return active || job.immovable && w.round.stop == nil && time.Since(job.openedAt) < longestPause
+}
+
+// advanceToDisk counts each request as sampleBytes while the files fit, since their chunks will then save all requests.
+func (w *whole) advanceToDisk(ctx context.Context, job jobUse) (active bool) {
+	f, c := w.file, &w.chunks
+	if w.round == nil {
+		w.round = w.newRound(0)
+	}
+	r := w.round
+	use, complete := w.measure(job.planned)
+	terms := terms{use: max(use, job.bytes), size: f.size()}
+	if c.fit() {
+		terms.use, terms.planned, terms.eager = max(use, job.bytes+job.runs*sampleBytes), job.planned, true
+	} else if job.planned {
+		w.noteSize()
+	}
+	if terms.planned {
+		samples := f.reader.board.Counters.Samples.Load() - r.samples
+		terms.use = max(terms.use, int64(float64(samples*sampleBytes)*float64(f.size())/float64(f.reader.wanted.Load())))
+	}
+	active = r.account.update(terms)
+	if !complete && !c.running.Load() && c.foundAt.After(r.filledAt) {
+		ctx, cancel := context.WithCancel(ctx)
+		var filling sync.WaitGroup
+		missing := c.missing
+		if r.stop != nil {
+			r.stop()
+		}
+		c.running.Store(true)
+		filling.Go(func() { c.fill(ctx, missing, &r.account) })
+		r.filledAt, r.stop = time.Now(), func() {
+			cancel()
+			filling.Wait()
+		}
 	}
 	return active
 }
 
-func (w *whole) reserve(planned bool) bool {
+// advise tells the job how to treat the file's chunks. Where they exceed memory, the disk's readahead
+// round a page that is read at random would push out the pages in use.
+func (w *whole) advise(job jobUse) {
 	f, r := w.file, w.file.reader
-	if w.reserved = w.reserved || r.reserve(f.size()); !w.reserved && planned {
-		r.notedSize.Do(func() {
-			left := max(0, r.board.MemoryBudget.Load()-r.Bytes())
-			r.options.Note(fmt.Sprintf("%q (%s) does not fit in the memory that is left (%s), so it is prefetched only where the coming ranges can be known",
-				f.path, humanize.Bytes(uint64(f.size())), humanize.Bytes(uint64(left))))
-		})
+	var flags protocol.ServingFlags
+	crowded := r.wanted.Load() > r.board.MemoryBudget.Load()
+	if crowded || w.round != nil && f.view == nil {
+		flags |= protocol.MeasureUse
+	}
+	if crowded && job.runLength > 0 && job.runLength <= scatteredRun {
+		flags |= protocol.Scattered
+	}
+	r.options.Cache.Extents().SetFlags(r.board.VersionOf(&f.info.Stat), protocol.MeasureUse|protocol.Scattered, flags)
+}
+
+func (w *whole) reserve(planned bool) bool {
+	if w.reserved = w.reserved || w.file.reader.reserve(w.file.size()); !w.reserved && planned {
+		w.noteSize()
 	}
 	return w.reserved
+}
+
+func (w *whole) noteSize() {
+	f, r := w.file, w.file.reader
+	r.notedSize.Do(func() {
+		room, rest := fmt.Sprintf("the memory that is left (%s)", humanize.Bytes(uint64(max(0, r.board.MemoryBudget.Load()-r.Bytes())))), ""
+		if w.toDisk {
+			room += fmt.Sprintf(" or, with the other files in use, in the cache (%s)", humanize.Bytes(uint64(r.options.Cache.CacheRoom())))
+			rest = "cached in part, and "
+		}
+		r.options.Note(fmt.Sprintf("%q (%s) does not fit in %s, so it is %sprefetched only where the coming ranges can be known",
+			f.path, humanize.Bytes(uint64(f.size())), room, rest))
+	})
 }
 
 // awaitsOpens reports whether the job is still opening a file whose pages each open drops, as a loader's workers do at their start.
@@ -143,7 +221,7 @@ func (w *whole) measure(planned bool) (use int64, complete bool) {
 }
 
 // start opens the lanes, which may drop the job's pages, and so measures anew from there.
-func (w *whole) start(ctx context.Context, use int64, planned bool) {
+func (w *whole) start(ctx context.Context, terms terms, save bool) {
 	f := w.file
 	if f.view == nil {
 		f.keepsPages() // the first answer for a mount takes a few opens
@@ -151,12 +229,12 @@ func (w *whole) start(ctx context.Context, use int64, planned bool) {
 	if f.streams(); f.openLanes() != nil {
 		return
 	}
-	r := w.newRound(use)
-	r.account.update(use, planned)
+	r := w.newRound(terms.use)
+	r.account.update(terms)
 	ctx, cancel := context.WithCancel(ctx)
 	var lanes sync.WaitGroup
 	lanes.Go(func() {
-		_, _ = f.load(ctx, 0, f.size(), func(ctx context.Context, missing int64, read func() error) error { // a failure has been counted
+		_, err := f.load(ctx, 0, f.size(), func(ctx context.Context, missing int64, read func() error) error { // a failure has been counted
 			if err := r.account.spend(ctx, missing); err != nil {
 				return err
 			}
@@ -168,6 +246,9 @@ func (w *whole) start(ctx context.Context, use int64, planned bool) {
 				return ctx.Err()
 			}
 		})
+		if err == nil && save {
+			f.save(0, f.size())
+		}
 	})
 	r.stop = func() {
 		cancel()
@@ -193,11 +274,7 @@ func (w *whole) lost() bool {
 // endRound stops for good once more than the whole file has been loaded in vain. A loss at the end of an epoch is no waste.
 func (w *whole) endRound(planned bool) {
 	f, r := w.file, w.round
-	r.stop()
-	w.round = nil
-	for i := range f.spots.states {
-		f.spots.states[i].Store(untouched)
-	}
+	w.dropRound()
 	var used int64
 	if planned {
 		used = (f.reader.board.Counters.Samples.Load() - r.samples) * sampleBytes
@@ -213,76 +290,25 @@ func (w *whole) endRound(planned bool) {
 	}
 }
 
-// end stops the loading and gives the file's memory back to the budget.
-func (w *whole) end() {
-	if w.round != nil && w.round.stop != nil {
+func (w *whole) dropRound() {
+	if w.round == nil {
+		return
+	}
+	if w.round.stop != nil {
 		w.round.stop()
 	}
+	w.round = nil
+	for i := range w.file.spots.states {
+		w.file.spots.states[i].Store(untouched)
+	}
+}
+
+// end stops the loading and gives the file's room back.
+func (w *whole) end() {
+	w.dropRound()
+	w.chunks.end()
 	if w.reserved {
 		w.file.reader.reserved.Add(-w.file.size())
 	}
-	w.round, w.reserved, w.stopped = nil, false, true
-}
-
-// account is what one round may load. It is safe for concurrent use.
-type account struct {
-	allowance *quota
-
-	mu           sync.Mutex
-	planned      bool
-	use          int64
-	spent, drawn int64 // in all, and from the allowance
-	spentBefore  int64 // at the last update
-	raised       chan struct{}
-}
-
-// update takes a new measure of the job's use, and reports whether that has grown or anything has been spent since the last.
-func (a *account) update(use int64, planned bool) (active bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	raised := use > a.use || planned != a.planned
-	if raised && a.raised != nil {
-		close(a.raised)
-		a.raised = nil
-	}
-	active = raised || a.spent > a.spentBefore
-	a.use, a.planned, a.spentBefore = max(a.use, use), planned, a.spent
-	return active
-}
-
-// spend waits until so many bytes may be loaded.
-func (a *account) spend(ctx context.Context, bytes int64) error {
-	for {
-		raised := a.try(bytes)
-		if raised == nil {
-			return nil
-		}
-		select {
-		case <-raised:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-// try spends the bytes if it may. Otherwise it returns a channel that is closed when it is worth trying again.
-func (a *account) try(bytes int64) <-chan struct{} {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	earned := a.use
-	if a.planned {
-		earned *= plannedFactor
-	}
-	switch {
-	case a.spent-a.drawn+bytes <= earned:
-	case (a.planned || a.spent+bytes <= unplannedFactor*a.use) && a.allowance.take(bytes):
-		a.drawn += bytes
-	default:
-		if a.raised == nil {
-			a.raised = make(chan struct{})
-		}
-		return a.raised
-	}
-	a.spent += bytes
-	return nil
+	w.reserved, w.stopped = false, true
 }

@@ -16,6 +16,7 @@ func (s *Scheduler) asked(in Asked) {
 	}
 	f := s.catalog.file(in.Path)
 	f.lookup = in.Lookup && (f.askedAt == 0 || f.lookup)
+	f.entire = f.entire || in.Entire
 	f.askedAt = max(f.askedAt, in.Began, 1)
 	if in.Damaged != 0 {
 		f.damaged = in.Damaged

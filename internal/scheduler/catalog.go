@@ -107,15 +107,22 @@ func (c *catalog) file(name string) *file {
 // entry returns the record for a plan's entry. Each range has a record of its own, which the catalog does not keep.
 func (c *catalog) entry(e protocol.Entry) *file {
 	if e.Length > 0 {
-		return &file{path: e.Path, offset: e.Offset, length: e.Length, family: c.family(e.Path)}
+		key := protocol.Key{Low: c.keyOf(e.Path).Low + 1 + uint64(e.Offset)}
+		return &file{path: e.Path, key: key, offset: e.Offset, length: e.Length, family: c.family(e.Path)}
 	}
 	return c.file(e.Path)
 }
 
-// copied reports whether the last check of a file found a copy.
-func (c *catalog) copied(name string) bool {
+// needsNoRanges reports whether the job will read a file's copy: the last check found one, or such files are read whole.
+func (c *catalog) needsNoRanges(name string) bool {
 	f := c.files[name]
-	return f != nil && f.known.residence == inCache
+	return f != nil && (f.known.residence == inCache || f.coming > 0 && f.family.dataset.usage.Whole())
+}
+
+// reopened reports whether a plan has the job open a file again, which on many mounts drops its pages.
+func (c *catalog) reopened(name string) bool {
+	f := c.files[name]
+	return f != nil && f.coming > 0 && f.known.residence != onLocalDisk
 }
 
 func (c *catalog) family(name string) *family {

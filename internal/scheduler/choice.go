@@ -64,6 +64,8 @@ type Situation struct {
 	Usage Usage
 	// Streamed says that the file is in a stream's plan, whose reader goes through whole files.
 	Streamed bool
+	// Entire says that the job has declared that it is about to read all of the file, and that the cache could hold it.
+	Entire bool
 	// Crowded says that the cache cannot hold two such files for each stream.
 	Crowded bool
 	// Reads is how often the job has read the file, and Coming how often plans say that it will.
@@ -88,6 +90,8 @@ func Choose(in Situation) Choice {
 	switch {
 	case in.Spoiled:
 		return StandAside
+	case in.Entire:
+		return Copy
 	case in.Usage.InPart():
 		return chooseForPartialReads(in)
 	case in.OpenAtSource && !in.Waiting:

@@ -84,6 +84,8 @@ func (s *Scheduler) wantsMore(p *plan, limit int64) bool {
 // likelyCharge is what a file of the plan will take of the window.
 func (p *plan) likelyCharge(f *file, limit int64) int64 {
 	switch {
+	case f.known.residence == large && f.family.dataset.usage.InPart() && p.ranges:
+		return 0 // its ranges have entries of their own
 	case f.known.check != nil || f.isRange():
 		return chargeFor(f.size())
 	case p.size > 0:
@@ -129,8 +131,7 @@ func (s *Scheduler) beginUse(u *use, limit int64) {
 // bring does whatever it takes to have a file ready for a read to come, if that pays.
 func (s *Scheduler) bring(f *file, why cause) {
 	switch {
-	case f.isRange() && s.catalog.copied(f.path):
-		// The job reads the file's copy.
+	case f.isRange() && s.catalog.needsNoRanges(f.path):
 	case s.leftAlone(f):
 		s.sendToSource(f)
 	case s.sizeIsKnownLarge(f):
@@ -150,9 +151,9 @@ func (s *Scheduler) sizeIsKnownLarge(f *file) bool {
 func (s *Scheduler) choose(f *file) Choice {
 	d, stream := f.family.dataset, f.stream()
 	return Choose(Situation{
-		Streamed: stream != nil,
-		Crowded:  stream != nil && leastLead*int64(s.plans.streams())*f.size() > s.host.CacheBudget,
-		Size:     f.size(), Usage: d.usage, Reads: int(f.reads), Coming: int(f.coming),
+		Streamed: stream != nil, Entire: f.entire && f.size() <= s.host.CacheBudget,
+		Crowded: stream != nil && leastLead*int64(s.plans.streams())*f.size() > s.host.CacheBudget,
+		Size:    f.size(), Usage: d.usage, Reads: int(f.reads), Coming: int(f.coming),
 		Fits:    int64(d.files)*int64(d.size) <= s.host.CacheBudget,
 		Waiting: f.askedAt != 0, OpenAtSource: f.sentToSource() || f.unreported > 0 && f.sourcePass == s.plans.begun+1,
 		Spoiled:    d.spoiledAt != 0 && s.since(d.spoiledAt) < spoiledFor,
@@ -171,6 +172,9 @@ func (s *Scheduler) copyIfItPays(f *file, why cause) {
 		d.trialBytes += f.size()
 		s.start(f, why)
 	case Copy:
+		if f.entire {
+			why.priority = min(why.priority, fetch.Ahead) // a checkpoint is read once, and is not worth a running job's data
+		}
 		s.start(f, why)
 	case CopyBehind:
 		s.sendToSource(f)

@@ -40,6 +40,8 @@ type demand struct {
 	// askedAt is when the latest open that is still waiting began, or 0. lookup says that all who wait want only an existing copy.
 	askedAt int64
 	lookup  bool
+	// entire says that one who waits has declared that it will read all of the file.
+	entire bool
 	// damaged is the serial of a copy that the job could not use, or 0.
 	damaged uint64
 }
@@ -187,7 +189,7 @@ func (s *Scheduler) releaseIfUnused(f *file) {
 		return
 	}
 	s.catalog.charge(f, 0)
-	if f.task != nil || f.isRange() {
+	if f.task != nil || f.isRange() && !f.known.leased {
 		return
 	}
 	if f.copiedAhead > 0 && f.coming == 0 {
@@ -215,7 +217,7 @@ func (s *Scheduler) releaseLease(f *file) {
 
 // tell gives the tiers news of a file.
 func (s *Scheduler) tell(kind TierUpdateKind, f *file) {
-	if f.isRange() {
+	if f.isRange() && !f.known.lease.Valid() {
 		return
 	}
 	lease := f.known.lease

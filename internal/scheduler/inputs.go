@@ -42,6 +42,8 @@ type Asked struct {
 	Began int64
 	// Lookup says that only an existing copy is wanted.
 	Lookup bool
+	// Entire says that the job is about to read all of the file.
+	Entire bool
 	// Damaged is the serial of a copy that the job could not use, or 0.
 	Damaged uint64
 }
@@ -79,7 +81,7 @@ type Progress struct {
 	Bytes int64
 }
 
-// Fetched ends a task of Actions.Start. For a range, only Outcome and SourceBytes count.
+// Fetched ends a task of Actions.Start. For a range, only Outcome, SourceBytes and Lease count.
 type Fetched struct {
 	Task   *Task
 	Result fetch.Result

@@ -96,7 +96,9 @@ type plan struct {
 	movedAt int64
 	asleep  bool
 	remote  bool
-	size    mean
+	// size is that of its ranges, if it has any, and otherwise of its files.
+	size   mean
+	ranges bool
 	// unread is the recent share of uses that were passed without an open.
 	unread float64
 	// While the cache has no room, as it had none at fullAt, the plan starts only so many fetches as it has tries.

@@ -131,6 +131,9 @@ func (s *Scheduler) addUse(p *plan, entry protocol.Entry) {
 	f.inPlan = true
 	s.out.Counts.Planned++
 	if f.isRange() {
+		if !p.ranges {
+			p.size, p.ranges = 0, true
+		}
 		p.size.add(f.length)
 	} else if p.size == 0 {
 		p.size = f.family.dataset.size

@@ -29,6 +29,8 @@ func (s *Scheduler) fetched(t *Task, r *fetch.Result) {
 	if !f.isRange() {
 		s.learn(t, r)
 		s.announce(t, r)
+	} else if r.Lease.Valid() {
+		f.known.lease, f.known.leased = r.Lease, true
 	}
 	if t.guess != nil {
 		s.fetchedGuess(t.guess, r)
@@ -117,7 +119,7 @@ func (s *Scheduler) learn(t *Task, r *fetch.Result) {
 		k.residence = large
 	case r.Outcome == fetch.NoRoom, r.Outcome == fetch.Canceled, r.Outcome == fetch.Checked && !s.options.Observe:
 	default:
-		k.residence, k.warm = atSource, r.Outcome == fetch.Warmed
+		k.residence, k.warm = atSource, r.Outcome == fetch.Warmed || r.Outcome == fetch.Chunked
 	}
 	f.known = k
 	if r.Check == nil || r.Outcome == fetch.Ignored {
@@ -130,7 +132,9 @@ func (s *Scheduler) learn(t *Task, r *fetch.Result) {
 	s.catalog.anyRemote = s.catalog.anyRemote || r.Remote
 	d.size.add(f.size())
 	if t.plan != nil {
-		t.plan.size.add(f.size())
+		if !t.plan.ranges {
+			t.plan.size.add(f.size())
+		}
 		t.plan.remote = t.plan.remote || r.Remote
 	}
 	if f.holders.count() > 0 {
@@ -157,7 +161,7 @@ func (s *Scheduler) announce(t *Task, r *fetch.Result) {
 		s.sendToSource(f)
 	case k.residence == unchecked, k.residence == large:
 		// The slot stays as it is: if that is pending, the job will ask.
-	case r.Outcome == fetch.Copied, r.Outcome == fetch.Warmed && r.SourceBytes > 0:
+	case r.Outcome == fetch.Copied, k.warm && r.SourceBytes > 0:
 		s.publish(f, protocol.Late)
 	default:
 		s.publish(f, 0)

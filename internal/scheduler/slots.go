@@ -68,7 +68,7 @@ func (s *Scheduler) publishSlot(f *file, slot protocol.Slot) {
 	}
 	wake := f.askedAt != 0
 	if answers {
-		f.askedAt = 0
+		f.askedAt, f.entire = 0, false
 	}
 	// Of several who wait, some may have asked early enough for this slot.
 	s.out.Publish = append(s.out.Publish, Publication{Key: f.key, Slot: slot, Wake: wake && slot.State != protocol.Pending})

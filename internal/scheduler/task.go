@@ -24,7 +24,7 @@ const (
 // Task is one fetch or renewal. Its exported fields do not change, and may be read without a lock.
 type Task struct {
 	Request fetch.Request
-	// Offset and Length are set for a range, which is to be loaded into memory where it is.
+	// Offset and Length are set for a range. It is to be loaded into memory where it is, unless the Request asks for a copy and gets one.
 	Offset, Length int64
 	// Lease is set for a renewal.
 	Lease fetch.Lease
@@ -102,6 +102,8 @@ func (s *Scheduler) start(f *file, why cause) {
 	}
 	r, local := &t.Request, f.known.residence == onLocalDisk || f.known.residence == unchecked && f.family.dataset.local
 	switch {
+	case f.isRange() && s.catalog.reopened(f.path):
+		r.Offset, r.Length = f.offset, f.length
 	case why.whole:
 		r.MaxSize, t.Large = f.size(), true
 		t.weight = int(min(1+(f.size()-1)/SmallSize, mostWeight))
@@ -215,6 +217,9 @@ func (s *Scheduler) tickTasks() {
 }
 
 func (s *Scheduler) tooSlowToAwait(t *Task) bool {
+	if t.file.entire {
+		return false // the job needs every byte before it can go on, and would read them more slowly itself
+	}
 	patience := min(max(s.since(s.tasks.firstAt)/20, leastPatience), mostPatience)
 	if 2*t.read >= t.Request.MaxSize {
 		patience = mostPatience

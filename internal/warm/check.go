@@ -36,7 +36,7 @@ func (w *warming) examine(ctx context.Context, it *item) error {
 		w.skip()
 		return nil
 	}
-	it.size, it.remote, it.present = kept.Stat.Size, found.Remote, found.Outcome == fetch.Reused
+	it.size, it.remote, it.present = kept.Stat.Size, found.Remote, found.Outcome == fetch.Reused || found.Outcome == fetch.Chunked
 	if err := w.route(it); err != nil {
 		return fatal{err}
 	}

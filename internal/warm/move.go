@@ -74,7 +74,7 @@ func (w *warming) tally(it *item, result fetch.Result) error {
 	switch {
 	case errors.Is(err, fetch.ErrDatabase):
 		w.skip()
-		w.note("SQLite and LMDB databases were left alone, since jobs never read them from a copy")
+		w.note("SQLite databases, and LMDB databases of under 1 MiB, were left alone, since jobs read them at their source")
 		return nil
 	case errors.Is(err, fetch.ErrForgetsPages):
 		return fatal{fmt.Errorf("%s forgets a file's cached pages whenever it is opened, so only copies help; leave out --cache-size 0", result.Check.Mount.Point)}
@@ -87,14 +87,14 @@ func (w *warming) tally(it *item, result fetch.Result) error {
 		return err
 	case result.Outcome == fetch.Ignored: // it has become a special file
 		w.skip()
-	case result.Outcome == fetch.Copied:
+	case result.Outcome == fetch.Copied, result.Outcome == fetch.Chunked && !it.present:
 		w.count(&w.result.Fetched, it.size)
 	case result.LoadedBytes > 0:
 		w.count(&w.result.Loaded, it.size)
 	default:
 		w.count(&w.result.Present, it.size)
 	}
-	if w.Pin && result.Lease.Valid() {
+	if w.Pin && (result.Lease.Valid() || result.Outcome == fetch.Chunked) {
 		w.count(&w.result.Pinned, it.size)
 	}
 	return nil

@@ -74,7 +74,7 @@ bool ring_has_room(void) {
     return false;
 }
 
-static bool worth_waiting(int64_t at) {
+bool board_worth_waiting(int64_t at) {
     return at - LOAD(board->heartbeat) < HEARTBEAT_LIMIT && at >= LOAD(board->quiet_until);
 }
 
@@ -84,7 +84,7 @@ enum state slot_ask(enum event_kind kind, int64_t detail, const struct name *nam
     uint64_t damaged = kind == DAMAGED ? detail : 0;
     uint32_t *wake_word = &board->wake_words[name->key.high % WAKE_WORDS], asked = 0, generation = 0;
     int64_t asked_at = 0;
-    for (; worth_waiting(at); at = clock_now()) {
+    for (; board_worth_waiting(at); at = clock_now()) {
         uint32_t seen = LOAD(*wake_word);
         enum state state = slot_look_up(name->key, slot);
         if (state == LOCAL || state == IGNORE) return state;

@@ -44,7 +44,14 @@ bool slot_is_fresh(const struct slot *slot, int64_t at);
 struct identity identity_of_thread(void);
 bool ring_post(enum event_kind kind, int64_t a, int64_t b, const char *text, size_t length);
 bool ring_has_room(void);
+bool board_worth_waiting(int64_t at);
 enum state slot_ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot);
+
+// base/extents.c
+uint64_t extent_version(const struct slot *source);
+bool extent_of_file(uint64_t version, struct extent *entry);
+bool extent_at(const struct extent *entry, int64_t offset, unsigned least_level, struct extent *found);
+void extent_await_file(uint64_t version);
 
 // base/removal.c
 uint32_t *removal_begin(int folder, const char *path);

@@ -19,11 +19,11 @@ static struct maps_entry parse(char *line) {
     return entry;
 }
 
-// Calls visit for each mapping. It stops early at a line that is longer than any path.
-void maps_each(void (*visit)(const struct maps_entry *entry, void *context), void *context) {
+// Calls visit for each mapping. It stops early at a line that is longer than any path. Returns whether the list could be opened.
+bool maps_each(void (*visit)(const struct maps_entry *entry, void *context), void *context) {
     char text[PATH_MAX + 256];
     long fd = SYS(openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC), kept = 0, got;
-    if (fd < 0) return;
+    if (fd < 0) return false;
     while ((got = SYS(read, fd, text + kept, sizeof text - kept)) > 0) {
         char *line = text, *end = text + kept + got;
         for (char *newline; (newline = memchr(line, '\n', end - line)); line = newline + 1) {
@@ -34,4 +34,5 @@ void maps_each(void (*visit)(const struct maps_entry *entry, void *context), voi
         memmove(text, line, kept = end - line);
     }
     SYS(close, fd);
+    return true;
 }

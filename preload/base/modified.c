@@ -26,12 +26,6 @@ static struct key inode_key(uint64_t device, uint64_t inode) {
     return key_of((uint64_t[]){device, inode}, 2 * sizeof inode);
 }
 
-static uint64_t scramble(uint64_t x) {
-    x = (x ^ x >> 32) * 0x9e3779b97f4a7c15;
-    x = (x ^ x >> 29) * 0x9e3779b97f4a7c15;
-    return x ^ x >> 32;
-}
-
 static struct key pair_key(uint64_t kind, uint64_t a, uint64_t b) {
     uint64_t low = scramble(scramble(scramble(kind) ^ a) ^ b);
     return (struct key){low, scramble(low)};

@@ -72,6 +72,12 @@ struct extended_stat {
 
 enum { BASIC_FIELDS = 0x7ff, BIRTH_FIELD = 0x800, FORCE_SYNC = 0x2000, DONT_SYNC = 0x4000 };
 
+static inline uint64_t scramble(uint64_t x) {
+    x = (x ^ x >> 32) * 0x9e3779b97f4a7c15;
+    x = (x ^ x >> 29) * 0x9e3779b97f4a7c15;
+    return x ^ x >> 32;
+}
+
 // The path under /proc that leads to what a descriptor has open.
 struct fd_path {
     char text[32];
@@ -88,4 +94,4 @@ struct maps_entry {
     const char *path;
 };
 
-void maps_each(void (*visit)(const struct maps_entry *entry, void *context), void *context);
+bool maps_each(void (*visit)(const struct maps_entry *entry, void *context), void *context);

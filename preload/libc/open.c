@@ -48,6 +48,11 @@ static bool about_locks(int command) {
            (command >= OFD_GETLK && command <= OFD_SETLKW);
 }
 
+static void before_record_lock(int fd) {
+    copies_leave_descriptor(fd);
+    serving_lock(fd);
+}
+
 // The gate keeps the original from being moved to its source before the duplicate is in the table.
 #define DUPLICATE(pass_on)                              \
     {                                                   \
@@ -70,15 +75,15 @@ WRAP(int, dup3, int fd, int to, int flags) DUPLICATE(NEXT(dup3)(fd, to, flags))
         __auto_type control = NEXT(name) ? NEXT(name) : NEXT(fcntl);                                    \
         long argument = LAST_ARGUMENT(long, command);                                                   \
         if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) DUPLICATE(control(fd, command, argument)) \
-        if (about_locks(command)) copies_leave_descriptor(fd);                                          \
+        if (about_locks(command)) before_record_lock(fd);                                               \
         return control(fd, command, argument);                                                          \
     }
 
 CONTROL(fcntl)
 CONTROL(fcntl64)
 
-WRAP(int, lockf, int fd, int command, off_t length) { return copies_leave_descriptor(fd), NEXT(lockf)(fd, command, length); }
-WRAP(int, lockf64, int fd, int command, off_t length) { return copies_leave_descriptor(fd), NEXT(lockf64)(fd, command, length); }
+WRAP(int, lockf, int fd, int command, off_t length) { return before_record_lock(fd), NEXT(lockf)(fd, command, length); }
+WRAP(int, lockf64, int fd, int command, off_t length) { return before_record_lock(fd), NEXT(lockf64)(fd, command, length); }
 
 WRAP(int, close, int fd) { return trace_reads(fd, 0), file_closing(fd), NEXT(close)(fd); }
 

@@ -9,50 +9,57 @@ static bool before_read(struct open_file *file, int fd, int64_t offset, size_t l
     return true;
 }
 
-static ssize_t after_read(struct open_file *file, int fd, int64_t offset, ssize_t got) {
+static ssize_t after_read(struct open_file *file, int fd, int64_t offset, ssize_t got, bool served) {
     trace_read(fd, offset, got);
     if (file) {
         if (got == 0) file->ended = true;
         usage_add(&file->usage, offset, got);
+        if (!served) serving_missed(file, fd, got);
     } else {
         changes_notice();  // this may be a pipe, with word from the process that made a change
     }
     return got;
 }
 
-// The length is worked out only for a descriptor that leads to a copy.
-#define READ(fd, offset, length, pass_on)                                                  \
-    {                                                                                      \
-        struct open_file *file = file_of(fd);                                              \
-        int64_t start = offset;                                                            \
-        bool inside = file && LOAD(file->on_copy) && before_read(file, fd, start, length); \
-        ssize_t got = pass_on;                                                             \
-        if (inside) gate_leave();                                                          \
-        return after_read(file, fd, start, got);                                           \
+// The length is worked out only for a descriptor that leads to a copy. Only a read with parts can be served from extents.
+#define READ_PARTS(fd, offset, length, parts, count, pass_on)                                  \
+    {                                                                                          \
+        struct open_file *file = file_of(fd);                                                  \
+        int64_t start = offset;                                                                \
+        ssize_t got;                                                                           \
+        if (may_be_served(file) && serving_read(file, fd, parts, count, start, &got))          \
+            return after_read(file, fd, start, got, true);                                     \
+        bool inside = file && LOAD(file->on_copy) && before_read(file, fd, start, length);     \
+        got = pass_on;                                                                         \
+        if (inside) gate_leave();                                                              \
+        return after_read(file, fd, start, got, false);                                        \
     }
 
-WRAP(ssize_t, read, int fd, void *to, size_t size) READ(fd, OWN_OFFSET, size, NEXT(read)(fd, to, size))
+// A read that is not valid is left for libc to refuse.
+#define READ(fd, offset, valid, pass_on) READ_PARTS(fd, offset, size, (&(struct iovec){to, size}), valid, pass_on)
+#define READ_VECTOR(fd, offset, valid, pass_on) READ_PARTS(fd, offset, iovec_length(parts, count), parts, (valid) ? count : 0, pass_on)
+
+WRAP(ssize_t, read, int fd, void *to, size_t size) READ(fd, OWN_OFFSET, true, NEXT(read)(fd, to, size))
 WRAP(ssize_t, __read_chk, int fd, void *to, size_t size, size_t room)
-READ(fd, OWN_OFFSET, size, NEXT(__read_chk)(fd, to, size, room))
-WRAP(ssize_t, readv, int fd, const struct iovec *parts, int count)
-READ(fd, OWN_OFFSET, iovec_length(parts, count), NEXT(readv)(fd, parts, count))
+READ(fd, OWN_OFFSET, size <= room, NEXT(__read_chk)(fd, to, size, room))
+WRAP(ssize_t, readv, int fd, const struct iovec *parts, int count) READ_VECTOR(fd, OWN_OFFSET, true, NEXT(readv)(fd, parts, count))
 
 // With an offset of -1, preadv2 reads at the descriptor's, and the others fail.
-#define POSITIONED(pread, pread_chk, preadv, preadv2)                                                               \
-    WRAP(ssize_t, pread, int fd, void *to, size_t size, off_t at) READ(fd, at, size, NEXT(pread)(fd, to, size, at)) \
-    WRAP(ssize_t, pread_chk, int fd, void *to, size_t size, off_t at, size_t room)                                  \
-    READ(fd, at, size, NEXT(pread_chk)(fd, to, size, at, room))                                                     \
-    WRAP(ssize_t, preadv, int fd, const struct iovec *parts, int count, off_t at)                                   \
-    READ(fd, at, iovec_length(parts, count), NEXT(preadv)(fd, parts, count, at))                                           \
-    WRAP(ssize_t, preadv2, int fd, const struct iovec *parts, int count, off_t at, int flags)                       \
-    READ(fd, at, iovec_length(parts, count),                                                                               \
-         NEXT(preadv2) ? NEXT(preadv2)(fd, parts, count, at, flags) : syscall(SYS_preadv2, fd, parts, count, at, 0L, flags))
+#define POSITIONED(pread, pread_chk, preadv, preadv2)                                                                  \
+    WRAP(ssize_t, pread, int fd, void *to, size_t size, off_t at) READ(fd, at, at >= 0, NEXT(pread)(fd, to, size, at)) \
+    WRAP(ssize_t, pread_chk, int fd, void *to, size_t size, off_t at, size_t room)                                     \
+    READ(fd, at, at >= 0 && size <= room, NEXT(pread_chk)(fd, to, size, at, room))                                     \
+    WRAP(ssize_t, preadv, int fd, const struct iovec *parts, int count, off_t at)                                      \
+    READ_VECTOR(fd, at, at >= 0, NEXT(preadv)(fd, parts, count, at))                                                   \
+    WRAP(ssize_t, preadv2, int fd, const struct iovec *parts, int count, off_t at, int flags)                          \
+    READ_VECTOR(fd, at, at >= OWN_OFFSET && !flags,                                                                    \
+                NEXT(preadv2) ? NEXT(preadv2)(fd, parts, count, at, flags) : syscall(SYS_preadv2, fd, parts, count, at, 0L, flags))
 
 POSITIONED(pread, __pread_chk, preadv, preadv2)
 POSITIONED(pread64, __pread64_chk, preadv64, preadv64v2)
 
 // These have the kernel pass the bytes on.
-#define TRANSFER(fd, at, length, pass_on) READ(fd, at ? *at : OWN_OFFSET, length, pass_on)
+#define TRANSFER(fd, at, length, pass_on) READ_PARTS(fd, at ? *at : OWN_OFFSET, length, NULL, 0, pass_on)
 
 WRAP(ssize_t, sendfile, int to, int fd, off_t *at, size_t size) TRANSFER(fd, at, size, NEXT(sendfile)(to, fd, at, size))
 WRAP(ssize_t, sendfile64, int to, int fd, off_t *at, size_t size) TRANSFER(fd, at, size, NEXT(sendfile64)(to, fd, at, size))

@@ -1,5 +1,5 @@
 // Wrappers for the calls, other than reads and waits for children, by which a process hears from another.
-// That one may have changed a file, and no wrapper sees the next use of a mapping.
+// That one may have changed a file, and no wrapper sees the next use of a mapping. A sleep counts too: chunks may have come meanwhile.
 #include "wrap.h"
 
 #define RECEIVE(pass_on)              \
@@ -19,3 +19,9 @@ WRAP(ssize_t, recvmsg, int fd, void *message, int flags) RECEIVE(NEXT(recvmsg)(f
 WRAP(int, sem_wait, void *semaphore) RECEIVE(NEXT(sem_wait)(semaphore))
 WRAP(int, sem_trywait, void *semaphore) RECEIVE(NEXT(sem_trywait)(semaphore))
 WRAP(int, sem_timedwait, void *semaphore, const struct timespec *until) RECEIVE(NEXT(sem_timedwait)(semaphore, until))
+
+WRAP(int, nanosleep, const struct timespec *time, struct timespec *left) RECEIVE(NEXT(nanosleep)(time, left))
+WRAP(int, clock_nanosleep, clockid_t clock, int flags, const struct timespec *time, struct timespec *left)
+RECEIVE(NEXT(clock_nanosleep)(clock, flags, time, left))
+WRAP(int, select, int count, void *reading, void *writing, void *failing, void *time)
+RECEIVE(NEXT(select)(count, reading, writing, failing, time))

@@ -1,10 +1,5 @@
 // Wrappers for streams, whose reads and seeks are made inside libc, where no wrapper of descriptors sees them.
-#include "wrap.h"
-
-#include <stdio.h>
-
-#define IS_FILE 0x2000  // glibc's _IO_IS_FILEBUF
-#define END_SEEN 0x10   // and _IO_EOF_SEEN
+#include "streams.h"
 
 static int descriptor_of(const FILE *stream) { return stream && stream->_flags & IS_FILE ? stream->_fileno : -1; }
 
@@ -94,12 +89,12 @@ static void after_seek(struct open_file *file, FILE *stream, bool at_end) {
     if (at_end) usage_set_size(&file->usage, file->usage.position);
 }
 
-#define SEEK(name)                                                          \
-    WRAP(int, name, FILE *stream, off_t offset, int whence) {               \
-        struct open_file *file = before_seek(stream, whence);               \
-        int failed = NEXT(name)(stream, offset, whence);                    \
-        after_seek(file, stream, !failed && whence == SEEK_END && !offset); \
-        return failed;                                                      \
+#define SEEK(name)                                                                                  \
+    WRAP(int, name, FILE *stream, off_t offset, int whence) {                                       \
+        struct open_file *file = before_seek(stream, whence);                                       \
+        int failed = stream_seek(file, stream, offset, whence) ? 0 : NEXT(name)(stream, offset, whence); \
+        after_seek(file, stream, !failed && whence == SEEK_END && !offset);                         \
+        return failed;                                                                              \
     }
 
 #define SET_POSITION(name)                                      \
@@ -161,21 +156,32 @@ static void after_read(struct open_file *file, const FILE *stream, bool got_noth
 #define READ(length, pass_on)                                                          \
     {                                                                                  \
         struct open_file *file = stream_file(stream);                                  \
+        if (may_be_served(file) && length) stream_fill(file, stream);                  \
         file = file && LOAD(file->on_copy) ? before_read(file, stream, length) : NULL; \
         __auto_type result = pass_on;                                                  \
         after_read(file, stream, (intptr_t)result <= 0);                               \
         return result;                                                                 \
     }
 
-#define READ_ITEMS(name, checked)                                                         \
+// What extents cannot give is read by libc, in bytes, so that the two parts add up.
+#define READ_ITEMS(room, name, pass_on)                                                                     \
+    {                                                                                                       \
+        struct open_file *served = stream_file(stream);                                                     \
+        size_t length;                                                                                      \
+        if (may_be_served(served) && !__builtin_mul_overflow(size, count, &length) && length <= room && lacking(stream, length)) \
+            return stream_read(served, stream, to, length, NEXT(name)) / size;                              \
+        READ(lacking(stream, size * count), pass_on)                                                        \
+    }
+
+#define ITEM_READERS(name, checked)                                                       \
     WRAP(size_t, name, void *to, size_t size, size_t count, FILE *stream)                 \
-    READ(lacking(stream, size * count), NEXT(name)(to, size, count, stream))              \
+    READ_ITEMS(SSIZE_MAX, name, NEXT(name)(to, size, count, stream))                      \
     WRAP(size_t, checked, void *to, size_t room, size_t size, size_t count, FILE *stream) \
-    READ(lacking(stream, size * count), NEXT(checked)(to, room, size, count, stream))
+    READ_ITEMS(room, name, NEXT(checked)(to, room, size, count, stream))
 
 #undef fread_unlocked
-READ_ITEMS(fread, __fread_chk)
-READ_ITEMS(fread_unlocked, __fread_unlocked_chk)
+ITEM_READERS(fread, __fread_chk)
+ITEM_READERS(fread_unlocked, __fread_unlocked_chk)
 
 WRAP(char *, fgets, char *to, int size, FILE *stream) READ(lacking_for_line(stream, '\n'), NEXT(fgets)(to, size, stream))
 WRAP(char *, __fgets_chk, char *to, size_t room, int size, FILE *stream)

@@ -27,14 +27,19 @@ static char *put_hex(char *out, uint64_t value, int digits) {
     return out;
 }
 
-// Returns a descriptor, -ENOENT if the copy is gone or damaged, or another negative number.
-int copy_open(const struct name *name, const struct slot *slot, int flags) {
-    static uid_t user = -1;
+// Returns a descriptor or minus the error number.
+int copy_open_serial(uint64_t serial, int flags) {
     char path[sizeof board->copies + 32];
     size_t length = strnlen(board->copies, sizeof board->copies);
     memcpy(path, board->copies, length);
-    put_hex(put_hex(path + length, slot->serial % COPY_FOLDERS, 2), slot->serial, 16);
-    int fd = SYS(openat, AT_FDCWD, path, flags);
+    put_hex(put_hex(path + length, serial % COPY_FOLDERS, 2), serial, 16);
+    return SYS(openat, AT_FDCWD, path, flags);
+}
+
+// Returns a descriptor, -ENOENT if the copy is gone or damaged, or another negative number.
+int copy_open(const struct name *name, const struct slot *slot, int flags) {
+    static uid_t user = -1;
+    int fd = copy_open_serial(slot->serial, flags);
     if (fd < 0) return fd;
     struct stat copy;
     bool whole = SYS(fstat, fd, &copy) == 0 && copy.st_mode == COPY_MODE && copy.st_size == slot->size &&
@@ -122,7 +127,7 @@ __attribute__((noinline)) static int open_renamed_source(const struct slot *slot
     return inherit_name(slot, &name) ? open_source_at(slot, AT_FDCWD, name.text) : -ENOENT;
 }
 
-static int open_source(const struct slot *slot, int folder, const char *path) {
+int source_reopen(const struct slot *slot, int folder, const char *path) {
     int source = open_source_at(slot, folder, path);
     return source == -ENOENT || source == -ENOTDIR ? open_renamed_source(slot) : source;
 }
@@ -160,7 +165,7 @@ static bool can_duplicate(int fd, int count) {
 bool copy_leave(struct open_file *file, int folder, const char *path) {
     if (scouting || !files_are_own()) return false;
     struct slot slot = file->source;
-    int source = open_source(&slot, folder, path);
+    int source = source_reopen(&slot, folder, path);
     if (source >= 0 && file->mapped && !can_duplicate(source, MAPPINGS_MOVE_DESCRIPTORS)) SYS(close, source), source = -EMFILE;
     if (source == -ENOENT || source == -ENOTDIR) {
         file->orphaned = true;
@@ -176,9 +181,11 @@ bool copy_leave(struct open_file *file, int folder, const char *path) {
 // Moves all of this process's opens of a file. A NULL path stands for the one by which each was made.
 void copies_leave_file(uint64_t device, uint64_t inode, int folder, const char *path) {
     struct open_file *file;
-    for (int cursor = 0; LOAD(open_counts.on_copy) && (file = file_next(&cursor));)
-        if (LOAD(file->on_copy) && file->source.inode == inode && file->source.device == device)
-            copy_leave(file, folder, path ? path : file->path);
+    for (int cursor = 0; (LOAD(open_counts.on_copy) || LOAD(overlays_wanted)) && (file = file_next(&cursor));) {
+        if (file->source.inode != inode || file->source.device != device) continue;
+        if (LOAD(file->on_copy)) copy_leave(file, folder, path ? path : file->path);
+        if (file->serving.overlaid) overlays_remove(file, folder, path ? path : file->path);
+    }
 }
 
 // The file's other opens move too: a later move would close a descriptor, and so drop the process's record locks.
@@ -203,6 +210,8 @@ bool copy_flock(int fd, int operation, int *error) {
     if (!file) {
         // A lock from before the descriptor was moved gives way to this one.
         if ((file = file_of(fd)) && files_are_own()) file_unlock(file);
+        if (may_be_served(file) && operation & LOCK_EX) serving_lock(fd);
+        if (may_be_served(file)) file->checked = 0;  // a writer may have held the lock
         return false;
     }
     *error = 0;
@@ -211,7 +220,7 @@ bool copy_flock(int fd, int operation, int *error) {
     file_unlock(file);
     if (operation & LOCK_UN) return true;
     if (!shared) return copy_leave(file, AT_FDCWD, file->path), false;
-    int source = open_source(&file->source, AT_FDCWD, file->path);
+    int source = source_reopen(&file->source, AT_FDCWD, file->path);
     if (source < 0) return false;
     *error = -SYS(flock, source, operation);
     if (!*error) {

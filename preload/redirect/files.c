@@ -123,6 +123,7 @@ struct open_file *file_create(int fd, const char *path, size_t length) {
     if (!file) return NULL;
     file->descriptors = 1;
     file->mapped = file->streamed = file->orphaned = file->overdue = file->ended = file->usage.counting = false;
+    file->serving = (struct serving){.state = UNSERVABLE};
     memcpy(file->path, path, length);
     file->path[file->path_length = length] = 0;
     gate_enter();

@@ -10,15 +10,11 @@
 
 uint32_t mappings_count;
 
-static struct mapping {
-    uintptr_t start;  // 0 while the entry is free
-    size_t length;
-    struct open_file *file;
-} mappings[MAPPING_SETS][MAPPING_WAYS];
+static struct mapping mappings[MAPPING_SETS][MAPPING_WAYS];
 
 static struct mapping *set_of(uintptr_t start) { return mappings[(start * 0x9e3779b97f4a7c15 >> 40) % MAPPING_SETS]; }
 
-static struct mapping *find(uintptr_t start) {
+struct mapping *mapping_at(uintptr_t start) {
     struct mapping *set = set_of(start);
     for (int way = 0; start && way < MAPPING_WAYS; way++)
         if (LOAD(set[way].start) == start) return &set[way];
@@ -28,7 +24,9 @@ static struct mapping *find(uintptr_t start) {
 static void forget(struct mapping *mapping, bool still_mapped) {
     struct open_file *file = __atomic_exchange_n(&mapping->file, NULL, __ATOMIC_ACQ_REL);
     if (!file) return;
+    int64_t before = file->usage.bytes;
     if (!still_mapped || !usage_add_mapping(&file->usage, mapping->start, mapping->length)) file->usage.counting = false;
+    if (file->serving.start == mapping->start) overlays_count_use(file, file->usage.bytes - before);
     STORE(mapping->start, 0);
     ADD(mappings_count, -1);
     file_release(file);
@@ -36,13 +34,13 @@ static void forget(struct mapping *mapping, bool still_mapped) {
 
 // Call inside the gate, before the unmapping. An entry stays until its mapping is removed whole, or another is made in its place.
 void mapping_remove(void *start, size_t length) {
-    struct mapping *mapping = find((uintptr_t)start);
+    struct mapping *mapping = mapping_at((uintptr_t)start);
     if (mapping && length >= mapping->length) forget(mapping, true);
 }
 
 // Call inside the gate. Returns false if there is no room.
 bool mapping_add(struct open_file *file, void *start, size_t length) {
-    struct mapping *old = find((uintptr_t)start);
+    struct mapping *old = mapping_at((uintptr_t)start);
     if (old) forget(old, false);
     file->mapped = true;
     struct mapping *set = set_of((uintptr_t)start);
@@ -51,7 +49,7 @@ bool mapping_add(struct open_file *file, void *start, size_t length) {
         if (!__atomic_compare_exchange_n(&mapping->start, &vacant, (uintptr_t)start, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
             continue;
         ADD(file->users, 1);
-        mapping->length = length;
+        mapping->length = length, mapping->advice = MADV_NORMAL;
         STORE(mapping->file, file);
         ADD(mappings_count, 1);
         return true;
@@ -64,11 +62,13 @@ struct move {
     int source;
 };
 
-// A copy is known by its name, since overlayfs and btrfs list another device or inode than fstat gives.
-static bool is_copy(const char *path, uint64_t serial) {
-    const char *slash = strrchr(path, '/');
-    char *end;
-    return slash && strtoull(slash + 1, &end, 16) == serial && end == slash + 17 && (!*end || *end == ' ');
+// The serial number of the copy that is mapped, or 0. A copy is known by its name, since overlayfs and btrfs list
+// another device or inode than fstat gives.
+uint64_t mapping_serial(const struct maps_entry *entry) {
+    const char *slash = strrchr(entry->path, '/');
+    char *end = NULL;
+    uint64_t serial = slash ? strtoull(slash + 1, &end, 16) : 0;
+    return serial && end == slash + 17 && (!*end || *end == ' ') ? serial : 0;
 }
 
 static bool has_one_thread(void) {
@@ -105,18 +105,25 @@ static bool keep_written_pages(const struct maps_entry *entry, uintptr_t replace
     return ok && (!writable || SYS(mprotect, replacement, length, entry->protection) == 0);
 }
 
-static void move_mapping(const struct maps_entry *entry, void *context) {
-    const struct move *move = context;
-    if (!is_copy(entry->path, move->file->source.serial)) return;
-    // Another thread's write during the move would be lost, which is worse than keeping the old bytes.
-    if (!entry->shared && entry->protection & PROT_WRITE && !has_one_thread()) return;
+// Another thread's write during a move would be lost, which is worse than staying.
+bool mapping_is_movable(const struct maps_entry *entry) { return entry->shared || !(entry->protection & PROT_WRITE) || has_one_thread(); }
+
+// Puts a file, from the entry's offset, in the place of what is mapped. Untouched says that nothing can have been written there.
+bool mapping_replace(const struct maps_entry *entry, int fd, bool untouched) {
     // It is made elsewhere first, because a MAP_FIXED that fails may leave a hole.
     size_t length = entry->end - entry->start;
     int flags = entry->shared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
-    long made = SYS(mmap, NULL, length, entry->protection, flags, move->source, entry->offset);
-    if (made < 0) return;
-    bool ready = entry->shared || keep_written_pages(entry, made);
-    if (!ready || SYS(mremap, made, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, entry->start) < 0) SYS(munmap, made, length);
+    long made = SYS(mmap, NULL, length, entry->protection, flags, fd, entry->offset);
+    if (made < 0) return false;
+    bool ready = entry->shared || untouched || keep_written_pages(entry, made);
+    if (ready && SYS(mremap, made, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, entry->start) >= 0) return true;
+    SYS(munmap, made, length);
+    return false;
+}
+
+static void move_mapping(const struct maps_entry *entry, void *context) {
+    const struct move *move = context;
+    if (mapping_serial(entry) == move->file->source.serial && mapping_is_movable(entry)) mapping_replace(entry, move->source, false);
 }
 
 // Call with the gate closed. Threads that are reading the mappings meet no gap.

@@ -29,6 +29,24 @@ struct usage {
     int64_t bytes, runs, run_end, farthest;
 };
 
+// What is known of an open at the source, whose reads and mappings may be served from extents.
+struct serving {
+    enum { UNSEEN, SERVABLE, UNSERVABLE } state;
+    bool in_sample;  // it was opened by a DataLoader's dataset
+    bool announced;  // the engine has been told of it
+    bool asked;      // the server has been asked for its attributes, if that was needed
+    bool overlaid;   // chunks have been mapped over it
+    bool due;        // it has new chunks, for the review that is under way
+    uint32_t changes;  // the board's count, when the job was last seen not to have changed it
+    uint64_t version;
+    uint64_t chunks_seen;  // the serial of the file's own entry, when its mappings were last overlaid
+    int64_t opened, reported;
+    int64_t reported_bytes, reported_runs;
+    // Its latest mapping, with the bytes of it that chunks cover and that had been touched at the last look.
+    uintptr_t start;
+    int64_t length, covered, touched;
+};
+
 // One open that was answered from a copy, or whose use is counted. Duplicates and mappings share it.
 struct open_file {
     uint32_t users, descriptors;  // users counts descriptors and mappings
@@ -47,6 +65,7 @@ struct open_file {
     pid_t locker;  // the process that has that mapping, which no child inherits
     struct slot source;
     struct usage usage;
+    struct serving serving;
     size_t path_length;
     char path[NAME_LIMIT + 1];
 };
@@ -90,10 +109,12 @@ static inline struct open_file *file_of(int fd) { return fd < LOAD(files_end) &&
 bool slot_same_version(const struct stat *status, const struct slot *slot);
 struct open_file *copy_remember(int fd, const struct stat *copy, const char *path, size_t length, const struct slot *slot);
 struct open_file *copy_with_status(const struct stat *status);
+int copy_open_serial(uint64_t serial, int flags);
 int copy_open(const struct name *name, const struct slot *slot, int flags);
 uint64_t copy_serial(int fd);
 struct open_file *copy_behind(int fd, const struct stat *status);
 bool copy_source_stat(int fd, const struct stat *status, struct slot *slot);
+int source_reopen(const struct slot *slot, int folder, const char *path);
 bool copy_leave(struct open_file *file, int folder, const char *path);
 void copies_leave_file(uint64_t device, uint64_t inode, int folder, const char *path);
 void copies_leave_descriptor(int fd);
@@ -101,10 +122,39 @@ bool copy_flock(int fd, int operation, int *error);
 
 // redirect/mappings.c
 #define MAPPINGS_MOVE_DESCRIPTORS 3  // how many files of /proc a move has open at once
+struct mapping {
+    uintptr_t start;  // 0 while the entry is free
+    size_t length;
+    struct open_file *file;
+    int advice;  // the job's, on readahead
+};
 extern uint32_t mappings_count;
+struct mapping *mapping_at(uintptr_t start);
 bool mapping_add(struct open_file *file, void *start, size_t length);
 void mapping_remove(void *start, size_t length);
+uint64_t mapping_serial(const struct maps_entry *entry);
+bool mapping_is_movable(const struct maps_entry *entry);
+bool mapping_replace(const struct maps_entry *entry, int fd, bool untouched);
 void mappings_move(const struct open_file *file, int source);
+
+// redirect/serving.c
+bool serving_begin(struct open_file *file, int fd, int holding_flags);
+bool serving_entry(struct open_file *file, struct extent *entry);
+bool serving_check(struct open_file *file, int fd, const struct extent *entry);
+void serving_report(struct open_file *file, int fd, bool at_end);
+bool serving_read(struct open_file *file, int fd, const struct iovec *parts, int count, int64_t offset, ssize_t *got);
+void serving_missed(struct open_file *file, int fd, ssize_t got);
+void serving_lock(int fd);
+
+static inline bool may_be_served(const struct open_file *file) { return file && LOAD(file->serving.state) != UNSERVABLE; }
+
+// redirect/overlays.c
+extern uint32_t overlays_wanted;  // 0 unless this process has a mapping that chunks cover, or may come to
+void overlays_begin(struct open_file *file, int fd, const struct maps_entry *made);
+void overlays_review_if_due(void);
+void overlays_remove(struct open_file *file, int folder, const char *path);
+void overlays_count_mappings(int change);
+void overlays_count_use(struct open_file *file, int64_t touched);
 
 // redirect/changes.c
 extern uint32_t changes_seen;
@@ -119,8 +169,9 @@ void recheck_before_read(struct open_file *file, int fd, int64_t offset, size_t 
 bool recheck_before_stat(struct open_file *file);
 
 // Moves this process's descriptors and mappings off the copies of what the job has changed. It is
-// called wherever a process may have heard from another, and costs two loads if there is no news.
+// called wherever a process may have heard from another, and costs a few loads if there is no news.
 static inline void changes_notice(void) {
+    if (LOAD(overlays_wanted)) overlays_review_if_due();
     if (LOAD(open_counts.on_copy) && LOAD(board->changes) != LOAD(changes_seen)) changes_review_if_due();
 }
 

@@ -10,7 +10,11 @@ void usage_begin(int fd, const struct name *name, int64_t size) {
     if (size != UNKNOWN_SIZE && size <= SMALL_FILE_LIMIT) return;
     struct open_file *file = file_at(fd);
     if (!file) file = file_create(fd, name->text, name->length);
-    if (file) file->usage = (struct usage){.counting = true, .size = size, .run_end = -1};
+    if (!file) return;
+    file->usage = (struct usage){.counting = true, .size = size, .run_end = -1};
+    if (LOAD(file->on_copy)) return;
+    file->source.key = name->key;
+    file->serving = (struct serving){.in_sample = fetching_sample, .opened = clock_now()};
 }
 
 void usage_add(struct usage *usage, int64_t offset, int64_t length) {
@@ -67,16 +71,22 @@ void usage_report(struct open_file *file) {
     struct usage *usage = &file->usage;
     if (!usage->counting || scouting) return;
     usage->counting = false;
+    serving_report(file, -1, true);
     bool large = usage->size != UNKNOWN_SIZE || usage->farthest > SMALL_FILE_LIMIT;
     if (large && (usage->bytes || !usage->inherited) && ring_has_room())
         ring_post(USED, usage->bytes, usage->runs, file->path, file->path_length);
 }
 
-// Reports the files that are still open, and were never mapped, as the process ends.
+// Reports the files that are still open, and were never mapped, as the process ends. Mappings that chunks may cover are counted.
 __attribute__((destructor)) void usage_report_all(void) {
     if (!LOAD(files_end) || !files_are_own()) return;
+    struct open_file *file;
+    for (int cursor = 0; LOAD(overlays_wanted) && !scouting && (file = file_next(&cursor));) {
+        struct usage left = {.counting = true};
+        if (file->serving.start && usage_add_mapping(&left, file->serving.start, file->serving.length)) overlays_count_use(file, left.bytes);
+    }
     for (int fd = 0; fd < LOAD(files_end); fd++) {
-        struct open_file *file = file_of(fd);
+        file = file_of(fd);
         if (!file || !file->usage.counting || file->mapped) continue;
         // Only a stream's reads are still uncounted. An inherited offset may have been moved by another process.
         if (!file->usage.inherited) usage_reach(&file->usage, SYS(lseek, fd, 0, SEEK_CUR));
@@ -87,8 +97,11 @@ __attribute__((destructor)) void usage_report_all(void) {
 // A child reports only what it has read itself.
 static void after_fork(void) {
     struct open_file *file;
-    for (int cursor = 0; (file = file_next(&cursor));)
-        if (file->usage.counting) start_over(&file->usage), file->usage.inherited = true;
+    for (int cursor = 0; (file = file_next(&cursor));) {
+        if (!file->usage.counting) continue;
+        start_over(&file->usage), file->usage.inherited = true;
+        file->serving.reported_bytes = file->serving.reported_runs = file->serving.touched = 0;
+    }
 }
 
 __attribute__((constructor)) static void follow_forks(void) { pthread_atfork(NULL, NULL, after_fork); }

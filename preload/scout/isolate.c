@@ -170,18 +170,12 @@ bool isolate_descriptors(void) {
     return true;
 }
 
-struct mapping {
-    uintptr_t start, end;
-    uint64_t offset, device, inode;
-    const char *path;
-};
-
-static bool remap(const struct mapping *m, int fd) {
+static bool remap(const struct maps_entry *m, int fd) {
     int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;
     return SYS(mmap, m->start, m->end - m->start, PROT_READ | PROT_WRITE, flags, fd, m->offset) >= 0;
 }
 
-static bool remap_from_file(const struct mapping *m) {
+static bool remap_from_file(const struct maps_entry *m) {
     for (struct file *file = files; file < files + file_count; file++)
         if (!file->unlocked && file->inode == m->inode && file->device == m->device) return remap(m, file->fd);
     struct stat info;
@@ -192,7 +186,7 @@ static bool remap_from_file(const struct mapping *m) {
     return done;
 }
 
-static bool copy(const struct mapping *m, size_t *allowance) {
+static bool copy(const struct maps_entry *m, size_t *allowance) {
     size_t size = m->end - m->start;
     void *own = size <= *allowance ? sys_map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1) : NULL;
     if (!own) return false;
@@ -204,7 +198,7 @@ static bool copy(const struct mapping *m, size_t *allowance) {
     return SYS(mremap, own, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, m->start) >= 0;
 }
 
-static bool make_private(const struct mapping *m, size_t *allowance) {
+static bool make_private(const struct maps_entry *m, size_t *allowance) {
     bool device = !strncmp(m->path, "/dev/", 5) && strncmp(m->path, "/dev/shm/", 9) && strncmp(m->path, "/dev/zero", 9);
     size_t size = m->end - m->start;
     if (device || !strncmp(m->path, "anon_inode:", 11)) return SYS(mprotect, m->start, size, PROT_NONE) == 0;
@@ -214,7 +208,7 @@ static bool make_private(const struct mapping *m, size_t *allowance) {
 }
 
 // redirect/copies.c holds the lock on a copy's source by one unreadable page. A fork gets that only while it is being made.
-static void drop_if_lock(const struct mapping *m) {
+static void drop_if_lock(const struct maps_entry *m) {
     if (m->inode && !m->offset && m->end - m->start == (size_t)getpagesize())
         SYS(mmap, m->start, m->end - m->start, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
@@ -227,7 +221,7 @@ bool isolate_memory(const void *keep) {
         const char *rights = strchr(line, ' ');
         bool unreadable = rights && !strncmp(rights, " ---p", 5);
         if (!rights || (!unreadable && (rights[2] != 'w' || rights[4] != 's'))) continue;
-        struct mapping m;
+        struct maps_entry m;
         unsigned major, minor;
         int path = 0;
         if (sscanf(line, "%lx-%lx %*s %lx %x:%x %lu %n", &m.start, &m.end, &m.offset, &major, &minor, &m.inode, &path) < 6)

@@ -71,4 +71,5 @@ bool start_watchdog(const struct terms *terms, struct start *start, pid_t job, v
 
 // scout/watch.c
 bool watch_faults(void);
+bool watched_map(int fd);
 bool watched_read(int watch, int64_t offset, size_t length);

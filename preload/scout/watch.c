@@ -41,6 +41,14 @@ bool watched_read(int watch, int64_t offset, size_t length) {
     return watches[watch].blank;
 }
 
+// Records, as a touch with no length, the mapping of a descriptor whose reads give zeros. It is to fail, or the scout would read the file.
+bool watched_map(int fd) {
+    int watch = borrowed && fd >= 0 && fd < SCOUT_DESCRIPTORS && borrowed[fd].active ? borrowed[fd].watch : 0;
+    if (!watch || !watches[watch - 1].blank) return false;
+    record(watch - 1, 0, 0);
+    return true;
+}
+
 static void on_fault(int signal, siginfo_t *info, void *context) {
     (void)context;
     uintptr_t size = getpagesize(), page = (uintptr_t)info->si_addr & -size;

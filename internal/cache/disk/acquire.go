@@ -73,10 +73,15 @@ type leases struct {
 const orderLimit = 1 << 18
 
 // Has reports whether the cache has any version of a source.
-func (s *Store) Has(key Key) bool {
-	found := false
+func (s *Store) Has(key Key) bool { return s.HasEach([]Key{key})[0] }
+
+// HasEach is Has for many, in one turn at the index.
+func (s *Store) HasEach(keys []Key) []bool {
+	found := make([]bool, len(keys))
 	_ = s.update(func() error { // on failure there is none to be had
-		found = s.index.find(key) != nil
+		for i, key := range keys {
+			found[i] = s.index.find(key) != nil
+		}
 		return nil
 	})
 	return found
@@ -191,6 +196,8 @@ type Found struct {
 	Pinned int64
 	// Lease holds the copy if it is present.
 	Lease Lease
+	// Coming says that a live engine is making the copy.
+	Coming bool
 }
 
 // Find leases the copy of a file if there is one, and neither claims nor evicts.
@@ -203,6 +210,7 @@ func (s *Store) Find(r Request) (Found, error) {
 		if e != nil && e.pinned != 0 {
 			result.Pinned = Charge(e.size)
 		}
+		result.Coming = e != nil && e.state == claimed && s.alive(int(e.owner))
 		if e != nil && e.state != claimed && e.version == r.Version && e.size == r.Size {
 			s.lease(e, r)
 			found = *e
@@ -215,7 +223,7 @@ func (s *Store) Find(r Request) (Found, error) {
 	lease := Lease{r.Key, found.serial}
 	var info unix.Stat_t
 	if unix.Lstat(s.Path(found.serial), &info) == nil && isCopy(&info) && info.Size == r.Size && (found.state == ready || s.verify(found)) {
-		return Found{true, result.Pinned, lease}, nil
+		return Found{Present: true, Pinned: result.Pinned, Lease: lease}, nil
 	}
 	s.Release(lease)
 	return Found{}, s.Discard(lease)

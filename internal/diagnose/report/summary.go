@@ -41,7 +41,7 @@ func Summarize(status stats.Status, exitStatus int, seconds float64) Summary {
 	switch {
 	case status.Failure != "":
 		s.Reason = status.Failure
-	case s.BytesFetched+s.BytesWarmed+s.BytesFromCache+s.FilesFetched > 0 && s.Observing == 0:
+	case s.BytesFetched+s.BytesWarmed+s.BytesFromCache+s.FilesFetched+s.Extents.Bytes+s.Extents.OverlaidBytes > 0 && s.Observing == 0:
 	case status.Attached == 0 && s.Opens+s.Batches+s.Planned == 0: // a recording has only the counts
 		s.Reason = "no process attached: the job is statically linked, lost GoFetch's variables, or cannot reach the board; " + containerHint
 	case s.Observing != 0:
@@ -81,7 +81,10 @@ func (s Summary) totalsLines() []string {
 			lines = append(lines, fmt.Sprintf("%s of %s opens found their data local (%s waited for it, %s went to the source)",
 				Percent(s.HitRate), humanize.Comma(s.Opens), humanize.Comma(s.Late), humanize.Comma(s.Misses)))
 		}
-		lines = append(lines, s.moved())
+		if moved := s.moved(); moved != "" {
+			lines = append(lines, moved)
+		}
+		lines = append(lines, s.extentLines()...)
 	}
 	lines = slices.Concat(lines, s.guessLines(), s.sharedLines(), s.decodedLines())
 	if s.Batches > 0 {
@@ -134,8 +137,10 @@ func rounded(gain float64) float64 {
 
 func (s Summary) moved() string {
 	var parts []string
-	if s.BytesFetched+s.FilesFetched > 0 {
+	if s.FilesFetched > 0 {
 		parts = append(parts, fmt.Sprintf("fetched %s in %s files", Bytes(s.BytesFetched), humanize.Comma(s.FilesFetched)))
+	} else if s.BytesFetched > 0 {
+		parts = append(parts, "fetched "+Bytes(s.BytesFetched))
 	}
 	if s.BytesFromCache > 0 {
 		parts = append(parts, fmt.Sprintf("served %s from %s", Bytes(s.BytesFromCache), s.CacheDir))
@@ -144,6 +149,23 @@ func (s Summary) moved() string {
 		parts = append(parts, fmt.Sprintf("loaded %s into memory", Bytes(s.BytesWarmed)))
 	}
 	return strings.Join(parts, ", ")
+}
+
+func (s Summary) extentLines() []string {
+	var parts []string
+	x := s.Extents
+	if x.Reads > 0 {
+		parts = append(parts, fmt.Sprintf("%s of %s reads (%s) were served from the cache",
+			Percent(stats.Ratio(x.Reads, x.Reads+x.SourceReads)), humanize.Comma(x.Reads+x.SourceReads), Bytes(x.Bytes+x.SourceBytes)))
+	}
+	if x.OverlaidBytes > 0 {
+		parts = append(parts, fmt.Sprintf("the cache came to hold an estimated %s of the %s that the job touched in mappings",
+			Bytes(x.OverlaidBytes), Bytes(x.MappedBytes)))
+	}
+	if len(parts) == 0 {
+		return nil
+	}
+	return []string{"within large files, " + strings.Join(parts, ", and ")}
 }
 
 // Bytes formats a size in decimal units.

@@ -2,6 +2,11 @@
 
 PATCHES = {
     "torch.utils.data": ("torch.hooks", "patch"),
+    "torch.serialization": ("weights", "patch_torch"),
+    "safetensors.torch": ("weights", "patch_safetensors"),
+    "safetensors.numpy": ("weights", "patch_safetensors"),
+    "safetensors.flax": ("weights", "patch_safetensors"),
+    "transformers.modeling_utils": ("weights", "patch_transformers"),
     "PIL.Image": ("pillow.decoders", "patch"),
     "PIL._webp": ("pillow.decoders", "patch_webp"),
     "PIL._avif": ("pillow.decoders", "patch_avif"),

@@ -50,6 +50,7 @@ watch_mapping = _declare(_quick, "watch_mapping", c_int, c_size_t, c_size_t, c_i
 touches = _declare(_quick, "touches", c_int, c_void_p)
 open_data = _declare(_blocking, "open", c_int, c_char_p)
 open_stand_in = _declare(_blocking, "open_stand_in", c_int, c_char_p, c_int64)
+expect_entire = _declare(_blocking, "expect_entire", c_bool, c_char_p, c_void_p, c_bool)
 _attach = _declare(_quick, "attach", c_bool, c_char_p)
 _adopt = _declare(_quick, "adopt", None)
 _post = _declare(_quick, "post", None, c_int, c_int64, c_int64, c_char_p)

@@ -83,6 +83,9 @@ class FileFinder(Watcher):
         """Whether some samples' first files have to be read to find the others."""
         self.obstacle = ""
         """The error with which a call failed before it opened anything."""
+        self.largest = 0
+        """The size of the largest file that a real call has opened."""
+        self._substitute: Callable[[bytes], int | None] | None = None
 
     def first_file(self, index: Any) -> list[bytes]:
         self._placing = True
@@ -94,6 +97,13 @@ class FileFinder(Watcher):
         paths = self._call(index, _FILE_LIMIT, _FILE_LIMIT)
         self.real_stats = False
         return paths
+
+    def succeeds_on(self, index: Any, substitute: Callable[[bytes], int | None]) -> bool:
+        """Lets the call finish on the descriptors that the function gives for paths, and on stand-ins for the others."""
+        self._substitute = substitute
+        self._call(index, self._recipe.real, _FILE_LIMIT)
+        self._substitute = None
+        return self.error is None
 
     @property
     def only_aborted(self) -> bool:
@@ -133,6 +143,8 @@ class FileFinder(Watcher):
         recipe = self._recipe
         if position >= self._last:
             return recipe.abort(position, path)
+        if self._substitute and (substitute := self._substitute(path)) is not None:
+            return os.dup(substitute)
         if position >= self._real and (stand_in := recipe.stand_in(position, path)) is not None:
             return reopen(stand_in)
         fd: int = open_data(path)
@@ -141,9 +153,12 @@ class FileFinder(Watcher):
             self.found_missing(path)
         elif self._probing or position >= self._real:
             recipe.keep(position, path, fd)
+            self.largest = max(self.largest, os.fstat(fd).st_size)
         return fd
 
     def stand_in_for_stat(self, path: bytes) -> int | None:
+        if self._substitute and (substitute := self._substitute(path)) is not None:
+            return substitute
         # Before a call's first open the recipe is the last call's, which is the best guess.
         position = self._paths.get(path, len(self._paths))
         return None if position < self._real else self._recipe.stand_in(position, path)

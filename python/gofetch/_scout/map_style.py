@@ -15,6 +15,7 @@ from .._lookahead.protocol import LoaderAdapter
 from .._runtime import native
 from .file_finder import FileFinder
 from .open_files import Containers, Part
+from .records import Records
 
 _FIRST_SLICE, _LAST_SLICE = 128, 4096
 _LEAD = 512  # samples by which a scout that reads their files may be ahead of the loader
@@ -62,7 +63,8 @@ class _Planner:
     def __init__(self, loader: LoaderAdapter, care: Care, plan: native.Plan, scout: Scout, batch_size: int) -> None:
         self._loader, self._care, self._plan, self._scout = loader, care, plan, scout
         self._finder = FileFinder(loader.load, first_only=care.cautious)
-        self._containers = Containers(plan.owner)
+        self._records = Records(self._finder)
+        self._containers = Containers(plan.owner, self._records.has)
         self._is_cached = loader.cached()
         self._known: dict[int, list[bytes]] = {}
         self._started = self._ranges = self._looked_around = False
@@ -146,7 +148,8 @@ class _Planner:
             paths = self._files(index)
         if not paths and self._ranges:
             return [(number, offset, length, path) for path, offset, length in self._parts(index)]
-        return [(number, 0, 0, path) for path in paths or ()]
+        parts = self._records.parts(index, paths) if paths and not self._care.cautious else []
+        return [(number, 0, 0, path) for path in paths or ()] + [(number, at, size, path) for path, at, size in parts]
 
     def _files(self, index: Any) -> list[bytes]:
         paths = self._finder.files(index)

@@ -14,7 +14,7 @@ from .intercept import is_data, suffix_of
 
 _TOUCH = struct.Struct("qqq")
 _GAP = 1 << 16  # ranges that are nearer than this are read as one
-_INDEX_READ = 8192  # as in preload/scout/watch.c
+INDEX_READ = 8192  # as in preload/scout/watch.c
 _RERUN_TRIALS = 8
 _TRIAL = 2048  # samples after which it is clear whether their places can be found
 
@@ -36,6 +36,13 @@ class _Handle:
         if not self.end:
             return int(native.watch_descriptor(self.start, blank))
         return int(native.watch_mapping(self.start, self.end, self.offset, self.protection, blank))
+
+
+def take_touches() -> list[tuple[int, int, int]]:
+    """The watch's number, the offset and the length of each touch since the last call."""
+    touches = ctypes.c_void_p()
+    count = native.touches(ctypes.byref(touches))
+    return list(_TOUCH.iter_unpack(ctypes.string_at(touches, count * _TOUCH.size))) if count else []
 
 
 def _descriptors() -> Iterator[_Handle]:
@@ -66,13 +73,15 @@ def _at_source(path: bytes) -> bool:
 
 
 class Containers:
-    """The open or mapped files that a scout watches, and what samples have touched of them."""
+    """The open or mapped files that a scout watches, and what samples have touched of them.
 
-    def __init__(self, owner: int) -> None:
-        self._owner = owner
+    `own` says whether a descriptor is the scout's and not the dataset's.
+    """
+
+    def __init__(self, owner: int, own: Callable[[int], bool] = lambda _: False) -> None:
+        self._owner, self._own = owner, own
         self._watched: dict[int, _Handle] = {}
         self._reported: dict[bytes, int] = {}  # with their sizes
-        self._touches = ctypes.c_void_p()
         self._blank: set[bytes] = set()
         self._mapped: set[bytes] = set()
         self._extents: dict[bytes, int] = {}  # the longest stretch that a real sample has read through a descriptor
@@ -85,15 +94,14 @@ class Containers:
         """Watches all that is open or mapped, and returns whether any of it is new."""
         known = set(self._watched.values())
         before = len(self._watched)
-        for handle in (*_descriptors(), *_mappings()):
+        for handle in (*(handle for handle in _descriptors() if not self._own(handle.start)), *_mappings()):
             if _at_source(handle.path) and handle not in known and (number := handle.watch(blank=False)) >= 0:
                 self._watched[number] = handle
         return len(self._watched) > before
 
     def _take(self) -> list[Part]:
-        count = native.touches(ctypes.byref(self._touches)) if self._watched else 0
-        touches = _TOUCH.iter_unpack(ctypes.string_at(self._touches, count * _TOUCH.size)) if count else ()
-        return [(self._watched[number].path, offset, length) for number, offset, length in touches]
+        touches = take_touches() if self._watched else []
+        return [(self._watched[n].path, offset, length) for n, offset, length in touches if n in self._watched]
 
     def report(self) -> bool:
         """Names the files that have been touched, and their like, since a few samples touch only some shards.
@@ -102,7 +110,7 @@ class Containers:
         """
         if not (touches := self._take()):
             return False
-        for path, _, length in _merged(touches):
+        for path, _, length in merge(touches):
             self._extents[path] = max(self._extents.get(path, 0), length)
         touched = {path for path, _, _ in touches} - self._reported.keys()
         if not touched:
@@ -145,7 +153,7 @@ class Containers:
         if found and not done:  # it was cut short, perhaps at a header
             path, offset, _ = found[-1]
             found.append((path, offset, self._extents.get(path, 0)))
-        merged = _merged(found)
+        merged = merge(found)
         self._samples += 1
         if len(self._places) < 2:
             self._places.add(tuple(merged))
@@ -154,14 +162,14 @@ class Containers:
     def _may_be_index(self, part: Part) -> bool:
         path, _, length = part
         promising = length in self._index_lengths or self._fruitless < _RERUN_TRIALS
-        return promising and length <= _INDEX_READ and path not in self._mapped
+        return promising and length <= INDEX_READ and path not in self._mapped
 
     def hopeless(self) -> bool:
         """Whether all samples start at one place, which means that the file has to be read to find them."""
         return self._samples >= _TRIAL and len(self._places) < 2
 
 
-def _merged(parts: list[Part]) -> list[Part]:
+def merge(parts: list[Part]) -> list[Part]:
     merged: list[Part] = []
     for path, offset, length in sorted(parts):
         if merged and merged[-1][0] == path and offset <= merged[-1][1] + merged[-1][2] + _GAP:
