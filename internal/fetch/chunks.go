@@ -36,10 +36,20 @@ func cellFor(size int64) int64 { return max(int64(1)<<bits.Len64(uint64(max(size
 
 // RunSize returns how much of a file to copy at a time, in whole chunks.
 func RunSize(file *source.File) int64 {
-	if file.Mount.ShowsBucket() || source.Streams(file.Mount) {
+	if streams(file) {
 		return max(ChunkSize(file.Stat.Size), streamedRun)
 	}
 	return ChunkSize(file.Stat.Size)
+}
+
+func streams(file *source.File) bool { return file.Mount.ShowsBucket() || source.Streams(file.Mount) }
+
+// yieldingLanes is the number of lanes in a run that is copied below the job's own reads.
+func yieldingLanes(file *source.File) int {
+	if streams(file) {
+		return 1
+	}
+	return 8
 }
 
 // extentRequest names the cache's entry for a part of a file. No path has a NUL, so no whole copy has its key.
@@ -141,7 +151,7 @@ func (t *task) copyRun(ctx context.Context, from route, file *source.File, offse
 		x.Serial = lease.Serial
 		made, leases, writers.all = append(made, x), append(leases, lease), append(writers.all, writer)
 	}
-	x := transfer{route: from, folders: t.folders, progress: t.progress, part: true, base: offset, size: min(int64(len(made))*writers.step, size-offset)}
+	x := transfer{route: from, folders: t.folders, progress: t.progress, yield: t.yield, part: true, base: offset, size: min(int64(len(made))*writers.step, size-offset)}
 	if pages == nil {
 		err = x.fill(ctx, &writers)
 	} else if err = copyPages(ctx, &writers, io.NewSectionReader(pages, offset, x.size)); err == nil {
@@ -271,7 +281,12 @@ func (f *Fetcher) FindChunks(ctx context.Context, file *source.File) (missing []
 	return missing, err
 }
 
-// CopyChunks copies a file's chunks from an offset towards an end, and takes only room that no running job needs.
+// AwaitTurn returns when a further CopyChunks from a file's source would get on.
+func (f *Fetcher) AwaitTurn(ctx context.Context, file *source.File) (done func(), err error) {
+	return f.mounts.of(&file.Place).yield.Admit(ctx, yieldingLanes(file))
+}
+
+// CopyChunks copies a file's chunks from an offset towards an end. It takes only the room and bandwidth that no running job needs.
 // Unless pages is nil, the bytes are read from it. The error is disk.ErrBusy if another fetch has the first chunk or the whole file.
 func (f *Fetcher) CopyChunks(ctx context.Context, file *source.File, offset, end int64, pages io.ReaderAt) error {
 	return f.withChunks(ctx, file, func(ctx context.Context, t *task, from route) error {
@@ -282,6 +297,7 @@ func (f *Fetcher) CopyChunks(ctx context.Context, file *source.File, offset, end
 		if err != nil || found.Present || found.Coming {
 			return cmp.Or(onDisk(err), disk.ErrBusy)
 		}
+		t.yield = &f.mounts.of(&file.Place).yield
 		return t.copyRun(ctx, from, file, offset, end, pages)
 	})
 }

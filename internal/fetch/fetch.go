@@ -34,6 +34,7 @@ type task struct {
 	Request
 	store    *disk.Store // nil if there is none to use
 	progress func(bytes int64)
+	yield    *source.Yield // nil unless it reads below the job's own reads
 	result   Result
 }
 

@@ -36,6 +36,7 @@ type cacheDisk struct {
 type behavior struct {
 	// apart reports whether the mount is on another disk than the cache.
 	apart func() bool
+	yield source.Yield
 
 	mu      sync.Mutex
 	slow    *bool

@@ -24,6 +24,8 @@ type transfer struct {
 	// It reads size bytes from base, from which all other offsets count. Only a part may be of a database.
 	base, size int64
 	part       bool
+	// yield, unless nil, keeps it below the job's own reads.
+	yield *source.Yield
 
 	folders  *s3.Folders
 	progress func(bytes int64)
@@ -46,7 +48,11 @@ type handle struct {
 	unwritten []byte
 }
 
-var blocks = sync.Pool{New: func() any { return new([disk.BlockSize]byte) }}
+// Buffers hold a block, or for a file with many stripes, one of those: a request costs a round trip and processor time.
+var (
+	blocks  = sync.Pool{New: func() any { return new([disk.BlockSize]byte) }}
+	stripes = sync.Pool{New: func() any { return new([source.FileStripe]byte) }}
+)
 
 // ownBuffer is the size up to which a file gets a buffer of its own, so that hundreds in flight take little memory.
 const ownBuffer = 32 << 10
@@ -61,6 +67,8 @@ func (x *transfer) open(ctx context.Context) (handle, error) {
 		return handle{}, err
 	case x.size <= ownBuffer:
 		return handle{reader: reader, buffer: make([]byte, x.size)}, nil
+	case x.size >= leastChunk:
+		return handle{reader: reader, buffer: stripes.Get().(*[source.FileStripe]byte)[:]}, nil
 	}
 	return handle{reader: reader, buffer: blocks.Get().(*[disk.BlockSize]byte)[:]}, nil
 }
@@ -73,14 +81,17 @@ func (x *transfer) finish(h *handle) error {
 	if relay, ok := h.reader.(source.Relay); ok {
 		x.relayed.Add(relay.Relayed())
 	}
-	if len(h.buffer) > ownBuffer {
+	switch len(h.buffer) {
+	case disk.BlockSize:
 		blocks.Put((*[disk.BlockSize]byte)(h.buffer))
+	case source.FileStripe:
+		stripes.Put((*[source.FileStripe]byte)(h.buffer))
 	}
 	return h.reader.Finish()
 }
 
-// next returns the block at an offset, which follows the handle's last. If it needs a new stream, that runs to end.
-func (x *transfer) next(ctx context.Context, h *handle, offset, end int64) (block []byte, err error) {
+// next returns blocks from an offset, which follows the handle's last, up to a limit. If it needs a new stream, that runs to end.
+func (x *transfer) next(ctx context.Context, h *handle, offset, limit, end int64) (block []byte, err error) {
 	if block, h.unwritten = h.unwritten, nil; block != nil {
 		return block, nil
 	}
@@ -94,7 +105,7 @@ func (x *transfer) next(ctx context.Context, h *handle, offset, end int64) (bloc
 		}
 		h.end = end
 	}
-	block = h.buffer[:min(int64(len(h.buffer)), end-offset)]
+	block = h.buffer[:min(int64(len(h.buffer)), limit-offset)]
 	if _, err := io.ReadFull(h.stream, block); err != nil {
 		return nil, err
 	}
@@ -113,7 +124,7 @@ func (x *transfer) readHead(ctx context.Context) error {
 		return err
 	}
 	x.head = &h
-	h.unwritten, err = x.next(ctx, &h, 0, min(x.size, h.reader.Lanes().Stripe))
+	h.unwritten, err = x.next(ctx, &h, 0, min(x.size, disk.BlockSize), min(x.size, h.reader.Lanes().Stripe))
 	return err
 }
 
@@ -140,7 +151,11 @@ func (x *transfer) fill(ctx context.Context, writer copyWriter) (err error) {
 }
 
 func (x *transfer) fillInLanes(ctx context.Context, first handle, writer copyWriter) error {
-	return first.reader.Lanes().Read(ctx, x.size, func(ctx context.Context, lane *source.Lane) (err error) {
+	lanes := first.reader.Lanes()
+	if x.yield != nil {
+		lanes.Meter, lanes.Most = nil, int64(yieldingLanes(x.file))
+	}
+	return lanes.Read(ctx, x.size, func(ctx context.Context, lane *source.Lane) (err error) {
 		h := first
 		if lane.Offset > 0 {
 			if h, err = x.open(ctx); err != nil {
@@ -148,7 +163,14 @@ func (x *transfer) fillInLanes(ctx context.Context, first handle, writer copyWri
 			}
 		}
 		for offset, length := range lane.Stripes() {
-			if err = x.run(ctx, &h, writer, offset, offset+length, lane.End); err != nil {
+			run := func() error { return x.run(ctx, &h, writer, offset, offset+length, lane.End) }
+			if x.yield == nil {
+				err = run()
+			} else {
+				// A stream's first read waits for it to begin.
+				err = x.yield.Read(ctx, length == lanes.Stripe && (h.stream != nil || lanes.Most > 1), run)
+			}
+			if err != nil {
 				break
 			}
 		}
@@ -162,7 +184,7 @@ func (x *transfer) run(ctx context.Context, h *handle, writer copyWriter, offset
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		block, err := x.next(ctx, h, offset, laneEnd)
+		block, err := x.next(ctx, h, offset, end, laneEnd)
 		if err != nil {
 			return err
 		}

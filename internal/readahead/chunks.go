@@ -16,16 +16,13 @@ import (
 	"gofetch/internal/source"
 )
 
-const (
-	// runsAtOnce bounds the runs of chunks that are being copied, for all files together.
-	runsAtOnce = 4
-	// findEvery is how often the cache is asked what it has of a file in use. Other engines add chunks, and evict them.
-	findEvery = time.Second
-)
+// findEvery is how often the cache is asked what it has of a file in use. Other engines add chunks, and evict them.
+const findEvery = time.Second
 
 // Cache keeps chunks on disk. fetch.Fetcher is one.
 type Cache interface {
 	FindChunks(ctx context.Context, file *source.File) (missing []int64, err error)
+	AwaitTurn(ctx context.Context, file *source.File) (done func(), err error)
 	CopyChunks(ctx context.Context, file *source.File, offset, end int64, pages io.ReaderAt) error
 	CacheRoom() int64
 	Extents() *protocol.Extents
@@ -134,19 +131,18 @@ func (c *chunks) fill(ctx context.Context, missing []int64, paying *account) {
 		if missing = missing[count:]; r.kept.Load()+length > r.diskRoom() || paying.spend(ctx, length) != nil {
 			return
 		}
-		select {
-		case r.runs <- struct{}{}:
-		case <-ctx.Done():
+		done, err := r.options.Cache.AwaitTurn(ctx, &f.info)
+		if err != nil {
 			return
 		}
 		if c.refused.Load() || r.kept.Load()+length > r.diskRoom() {
-			<-r.runs
+			done()
 			paying.refund(length)
 			return
 		}
 		c.keep(length)
 		runs.Go(func() {
-			defer func() { <-r.runs }()
+			defer done()
 			switch err := r.options.Cache.CopyChunks(ctx, &f.info, offset, offset+length, nil); {
 			case err == nil:
 				f.spots.mark(offset, length, loadedByUs)

@@ -58,10 +58,9 @@ type Reader struct {
 	ctx     context.Context // ends when Run returns
 	stop    context.CancelFunc
 
-	reserved     atomic.Int64  // bytes of the files that are loaded whole
-	wanted, kept atomic.Int64  // bytes of the files that are read from chunks, and of the chunks that they have
-	runs         chan struct{} // bounds the runs of chunks in flight
-	allowance    quota         // bytes that may be loaded beyond what the job's use has paid for
+	reserved     atomic.Int64 // bytes of the files that are loaded whole
+	wanted, kept atomic.Int64 // bytes of the files that are read from chunks, and of the chunks that they have
+	allowance    quota        // bytes that may be loaded beyond what the job's use has paid for
 	extraHandles quota
 	wholeReads   chan struct{} // bounds the reads in flight for whole files, so that the job's own get through
 	streaming    sync.Map      // host.Mount to *streamTest
@@ -75,7 +74,7 @@ type Reader struct {
 
 // New returns a Reader that has no file open.
 func New(board *protocol.Board, options Options) *Reader {
-	r := &Reader{options: options, board: board, files: map[string]*file{}, wholeReads: make(chan struct{}, mostLanes), runs: make(chan struct{}, runsAtOnce)}
+	r := &Reader{options: options, board: board, files: map[string]*file{}, wholeReads: make(chan struct{}, mostLanes)}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	r.allowance.Store(allowance)
 	r.extraHandles.Store(extraHandleLimit)

@@ -14,6 +14,8 @@ const (
 	lastingUse     = 500 * time.Millisecond
 	// frequentOpens within lastingUse count as keeping the file open.
 	frequentOpens = 4
+	// manyRuns at separate places show a lasting use sooner.
+	manyRuns = 32
 
 	shortestPause, longestPause = 20 * time.Millisecond, 2 * time.Second
 )
@@ -68,7 +70,7 @@ func (f *file) watchUse(opens int) int {
 			lasting, checkedAt, opens = true, time.Now(), job.opens
 		}
 		pause = min(2*pause, longestPause)
-		if job.planned || (lasting || job.immovable) && f.size() >= leastUnplanned && time.Since(job.streamedAt) > longestPause {
+		if job.planned || (lasting || job.immovable || job.runs >= manyRuns) && f.size() >= leastUnplanned && time.Since(job.streamedAt) > longestPause {
 			if whole.advance(ctx, job) {
 				pause = shortestPause
 			}

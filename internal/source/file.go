@@ -45,7 +45,7 @@ func (m *Mounts) lanes(mount host.Mount) Lanes {
 		}
 		meter, _ = m.meters.LoadOrStore(mount, fresh)
 	}
-	return Lanes{FileStripe, meter.(*Meter)}
+	return Lanes{Stripe: FileStripe, Meter: meter.(*Meter)}
 }
 
 // Stat implements Backend.

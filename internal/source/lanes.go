@@ -19,6 +19,8 @@ type Lanes struct {
 	Stripe int64
 	// Meter decides when a lane is split. With none, a lane costs nothing, and the file is split at once into as many as it has stripes for.
 	Meter *Meter
+	// Most, unless 0, bounds that number.
+	Most int64
 }
 
 // Lane is a run of whole stripes, or one that ends the file. Its End comes nearer if it is split.
@@ -80,6 +82,9 @@ func (l *Lane) split() {
 	r := l.reading
 	stripes := (l.End - l.Offset + r.Stripe - 1) / r.Stripe
 	parts := r.Meter.split(stripes, r.Stripe, &r.lanes)
+	if r.Meter == nil && r.Most > 0 {
+		parts = min(parts, r.Most)
+	}
 	for part := parts - 1; part > 0; part-- {
 		later := &Lane{Offset: l.Offset + stripes*part/parts*r.Stripe, End: l.End, reading: r}
 		l.End = later.Offset

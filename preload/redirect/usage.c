@@ -36,7 +36,7 @@ void usage_reach(struct usage *usage, int64_t position) {
 // Counts the pages of a mapping that this process has touched, with the neighbours that the kernel mapped
 // unasked. Those of a large one are estimated from evenly spread windows. Returns false if they cannot be told.
 bool usage_add_mapping(struct usage *usage, uintptr_t start, size_t length) {
-    enum { WINDOW = 512, WINDOWS = 64, PRESENT_BIT = 63 };
+    enum { WINDOW = 512, WINDOWS = 32, PRESENT_BIT = 63 };
     if (!usage->counting) return true;
     long fd = SYS(openat, AT_FDCWD, "/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     if (fd < 0) return false;

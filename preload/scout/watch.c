@@ -2,9 +2,21 @@
 //
 // A watched mapping is made unreadable, and each fault is a touch. A blank watch hands out zeros
 // in place of the data, so that a sample's place in a large file is found without reading it.
+//
+// Where that place has to be looked up in the file, as in Arrow's offsets or LMDB's tree, those pages must be real. The
+// instruction that faults tells the two apart: one that reads data goes through pages that lie side by side.
 #include "scout.h"
 
+#include <ucontext.h>
+
+#ifdef __x86_64__
+#define INSTRUCTION(c) c.gregs[REG_RIP]
+#else
+#define INSTRUCTION(c) c.pc
+#endif
+
 #define WATCH_LIMIT 65536
+#define LEAST_RUNS 4
 #define TOUCH_LIMIT 4096
 #define INDEX_READ_LIMIT 8192
 
@@ -13,6 +25,7 @@ struct watch {
     int64_t offset;
     bool blank, exposed;
     int protection;  // a mapping's own
+    char *real;      // where a blank mapping has been moved to
 };
 
 struct touch {
@@ -23,6 +36,46 @@ static struct watch *watches;
 static int watch_count;
 static struct touch touches[TOUCH_LIMIT];
 static int touch_count;
+
+// An instruction, and how many of its faults had a neighbour among their sample's, or had none.
+static struct reader {
+    uintptr_t instruction;
+    int in_runs, alone;
+} readers[1021];
+
+// The faults of the sample under way, as far as there is room.
+static struct fault {
+    struct reader *reader;  // NULL at a page that was real already: a tree's root may lie beside its child
+    struct watch *watch;
+    uintptr_t page;
+} faults[64];
+static unsigned fault_count;
+
+// Notes a fault, and returns whether its instruction is known to read data. Otherwise the page is to be real.
+static bool reads_data(uintptr_t instruction, struct watch *watch, uintptr_t page) {
+    static uintptr_t real_pages[1 << 16];
+    uintptr_t *real = &real_pages[scramble(page) % COUNT_OF(real_pages)];
+    struct reader *reader = *real == page ? NULL : &readers[instruction % COUNT_OF(readers)];
+    if (reader && reader->instruction != instruction) *reader = (struct reader){.instruction = instruction};
+    unsigned at = ADD(fault_count, 1);
+    if (at >= COUNT_OF(faults)) return true;
+    faults[at] = (struct fault){reader, watch, page};
+    if (reader && reader->in_runs >= LEAST_RUNS && 4 * reader->in_runs > reader->alone) return true;
+    *real = page;
+    return false;
+}
+
+static void judge_readers(void) {
+    struct fault *end = faults + (fault_count < COUNT_OF(faults) ? fault_count : COUNT_OF(faults));
+    uintptr_t size = getpagesize();
+    for (struct fault *fault = faults; fault < end; fault++) {
+        bool in_run = false;
+        for (struct fault *other = faults; other < end; other++)
+            in_run |= other->reader && (other->page == fault->page + size || other->page + size == fault->page);
+        if (fault->reader) ++*(in_run ? &fault->reader->in_runs : &fault->reader->alone);
+    }
+    fault_count = 0;
+}
 
 static bool record(int watch, int64_t offset, int64_t length) {
     int at = ADD(touch_count, 1);
@@ -50,16 +103,17 @@ bool watched_map(int fd) {
 }
 
 static void on_fault(int signal, siginfo_t *info, void *context) {
-    (void)context;
     uintptr_t size = getpagesize(), page = (uintptr_t)info->si_addr & -size;
     for (int i = watch_count - 1; i >= 0 && signal == SIGSEGV; i--) {
         struct watch *watch = &watches[i];
         if (page < watch->start || page >= watch->end) continue;
-        bool page_only = record(i, watch->offset + (page - watch->start), size) && watch->blank;
         watch->exposed = true;
+        bool data = !watch->blank || reads_data(INSTRUCTION(((ucontext_t *)context)->uc_mcontext), watch, page);
+        bool page_only = !data || record(i, watch->offset + (page - watch->start), size);
         if (watch->blank) {
             uintptr_t start = page_only ? page : watch->start, end = page_only ? page + size : watch->end;
             if (SYS(mprotect, start, end - start, PROT_READ | PROT_WRITE) < 0) break;
+            if (!data) memcpy((void *)page, watch->real + (page - watch->start), size);
         } else {
             if (SYS(mprotect, watch->start, watch->end - watch->start, watch->protection) < 0) break;
             watch->end = watch->start;  // one touch is enough, and a further fault here is a real one
@@ -86,21 +140,29 @@ EXPORT int gofetch_watch_descriptor(int fd, bool blank) {
 EXPORT int gofetch_watch_mapping(uintptr_t start, uintptr_t end, int64_t offset, int protection, bool blank) {
     int anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
     if (watch_count == WATCH_LIMIT) return -1;
-    if ((blank ? SYS(mmap, start, end - start, PROT_NONE, anonymous, -1, 0) : SYS(mprotect, start, end - start, PROT_NONE)) < 0)
-        return -1;
-    watches[watch_count] = (struct watch){start, end, offset, blank, false, protection};
+    long length = end - start, real = blank ? SYS(mmap, NULL, length, PROT_NONE, anonymous & ~MAP_FIXED, -1, 0) : 0;
+    if (real < 0 || SYS(mprotect, start, length, blank ? PROT_READ : PROT_NONE) < 0) return -1;
+    if (blank) {
+        if (SYS(mremap, start, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, real) < 0) return -1;
+        if (SYS(mmap, start, length, PROT_NONE, anonymous, -1, 0) < 0) SYS(exit_group, 0);
+        SYS(madvise, real, length, MADV_RANDOM);
+    }
+    watches[watch_count] = (struct watch){start, end, offset, blank, false, protection, (char *)real};
     return watch_count++;
+}
+
+static void hide(struct watch *watch) {
+    if (watch->blank && watch->exposed) SYS(mprotect, watch->start, watch->end - watch->start, PROT_NONE);
+    watch->exposed = false;
 }
 
 // Gives the touches since the last call, and hides the blank mappings again.
 EXPORT int gofetch_touches(const struct touch **out) {
     int count = __atomic_exchange_n(&touch_count, 0, __ATOMIC_ACQ_REL);
     if (count > TOUCH_LIMIT) count = TOUCH_LIMIT;
-    for (int i = 0; i < count; i++) {
-        struct watch *watch = &watches[touches[i].watch];
-        if (watch->blank && watch->exposed) SYS(mprotect, watch->start, watch->end - watch->start, PROT_NONE);
-        watch->exposed = false;
-    }
+    for (int i = 0; i < count; i++) hide(&watches[touches[i].watch]);
+    for (unsigned i = 0; i < fault_count && i < COUNT_OF(faults); i++) hide(faults[i].watch);
+    judge_readers();
     *out = touches;
     return count;
 }

@@ -81,7 +81,8 @@ class _Planner:
         while self.outcome is None and (part := list(itertools.islice(samples, self._size))):
             with _random_kept(self._loader):
                 done = self._send_slice(part)
-            self._size = self._first_size if self._finder.reads_files else min(2 * self._size, _LAST_SLICE)
+            paced = self._finder.reads_files or self._ranges
+            self._size = self._first_size if paced else min(2 * self._size, _LAST_SLICE)
             if done:
                 self._scout.shared.planned = max(self._scout.shared.planned, position(part[done - 1]))
 
@@ -91,10 +92,10 @@ class _Planner:
             self._start(part[0])
             guessed = self._send_first_files(part, _GUESS_SECONDS)
         elif self._finder.reads_files:
-            # What is fetched before its turn may be evicted before it is used.
-            while part[0][0] > self._scout.shared.drawn + self._lead and self._scout.carry_on():
-                self._scout.pause()
+            self._keep_near(part[0], self._lead)  # what is fetched before its turn may be evicted before it is used
             guessed = self._send_first_files(part, math.inf)
+        elif self._ranges:
+            self._keep_near(part[0], 2 * self._lead)  # ranges take long to find, and chunks may soon make them needless
         entries: list[native.Entry] = []
         done = 0
         for number, index in part:
@@ -109,6 +110,10 @@ class _Planner:
                 self._flush(entries)
         self._flush(entries)
         return done
+
+    def _keep_near(self, sample: Sample, batches: int) -> None:
+        while sample[0] > self._scout.shared.drawn + batches and self._scout.carry_on():
+            self._scout.pause()
 
     def _flush(self, entries: list[native.Entry]) -> None:
         if not self._plan.send(entries, self.end):

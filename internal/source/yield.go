@@ -1,0 +1,125 @@
+package source
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	mostYieldingLanes = 64
+	// A source is saturated once its reads take so many times as long as at best.
+	saturatedAt = 1.8
+	// Reads that yield use this share of what the source can give. Where a single lane saturates it, so do
+	// the job's own reads, which leave only narrowShare.
+	yieldingShare, narrowShare = 0.75, 0.1
+	// More lanes are tried again after a pause, which doubles.
+	firstProbePause, longestProbePause = 500 * time.Millisecond, 16 * time.Second
+)
+
+// headroom finds how many lanes a source serves with no queue. Its methods are pure.
+type headroom struct {
+	// lanes is below 1 for a single lane that pauses between its reads.
+	lanes   float64
+	best    time.Duration // of the medians
+	samples []time.Duration
+	probeAt time.Time
+	pause   time.Duration
+}
+
+func (h *headroom) width() int { return max(int(h.lanes), 1) }
+
+// add takes the time of one read that was made at the full width. The lanes double until reads slow down.
+func (h *headroom) add(took time.Duration, now time.Time) {
+	if h.samples = append(h.samples, took); len(h.samples) < max(2*h.width(), 4) {
+		return
+	}
+	slices.Sort(h.samples)
+	median := h.samples[len(h.samples)/2]
+	if h.samples = h.samples[:0]; h.best == 0 || median < h.best || h.width() == 1 {
+		h.best = median
+	}
+	switch slowdown := float64(median) / float64(h.best); {
+	case slowdown > saturatedAt:
+		if h.lanes = yieldingShare * float64(h.width()) / slowdown; h.lanes < 1 {
+			h.lanes = narrowShare
+		}
+		h.pause = min(max(2*h.pause, firstProbePause), longestProbePause)
+		h.probeAt = now.Add(h.pause)
+	case now.After(h.probeAt):
+		h.lanes = float64(min(2*h.width(), mostYieldingLanes))
+	}
+}
+
+// Yield keeps the reads of one source that nobody waits for from making the job's own wait in a queue.
+// Its zero value is ready, and it is safe for concurrent use.
+type Yield struct {
+	mu sync.Mutex
+	headroom
+	admitted, reading int
+	changed           chan struct{}
+}
+
+// await returns with y.mu held, unless it fails.
+func (y *Yield) await(ctx context.Context, count *int) error {
+	for y.mu.Lock(); *count >= y.width(); y.mu.Lock() {
+		if y.changed == nil {
+			y.changed = make(chan struct{})
+		}
+		changed := y.changed
+		y.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (y *Yield) leave(count *int, n int) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	if *count -= n; y.changed != nil {
+		close(y.changed)
+		y.changed = nil
+	}
+}
+
+// Admit waits until there is use for a transfer with so many lanes. Those that have begun thus end soon.
+func (y *Yield) Admit(ctx context.Context, lanes int) (done func(), err error) {
+	if err := y.await(ctx, &y.admitted); err != nil {
+		return nil, err
+	}
+	defer y.mu.Unlock()
+	y.admitted += lanes
+	return func() { y.leave(&y.admitted, lanes) }, nil
+}
+
+// Read makes one read when it is its turn. Typical says that its time can be compared with the others'.
+func (y *Yield) Read(ctx context.Context, typical bool, read func() error) error {
+	if err := y.await(ctx, &y.reading); err != nil {
+		return err
+	}
+	y.reading++
+	width, began := y.width(), time.Now()
+	typical = typical && y.reading == width
+	y.mu.Unlock()
+	defer y.leave(&y.reading, 1)
+	err := read()
+	took := time.Since(began)
+	y.mu.Lock()
+	if err == nil && typical && width == y.width() {
+		y.add(took, time.Now())
+	}
+	narrow := y.lanes == narrowShare
+	y.mu.Unlock()
+	if narrow {
+		select {
+		case <-time.After(time.Duration(float64(took) * (1/narrowShare - 1))):
+		case <-ctx.Done():
+		}
+	}
+	return err
+}
