@@ -1,4 +1,4 @@
-"""Measures what GoFetch adds to an open, with and without a trace, and to a job's start and exit.
+"""Measures what GoFetch adds to an open, with and without a trace, to a read that chunks serve, and to a job's start and exit.
 
 Needs FUSE and `make build`. The remote files are in the cache before they are timed.
 """
@@ -31,6 +31,21 @@ print(statistics.median(times[3:]))
 """
 
 
+# The first passes have the file copied.
+READS = """
+import os, random, statistics, sys, time
+fd, times = os.open(sys.argv[1] + "/large", os.O_RDONLY), []
+places = [random.randrange(4096) * 4096 for _ in range(20_000)]
+for burst in range(20):
+    began = time.perf_counter()
+    for at in places:
+        os.pread(fd, 4096, at)
+    times.append((time.perf_counter() - began) / len(places) * 1e6)
+    time.sleep(0.1)
+print(statistics.median(times[10:]))
+"""
+
+
 def seconds_of(command: list[object]) -> float:
     began = time.perf_counter()
     subprocess.run(list(map(str, command)), check=True)
@@ -43,6 +58,7 @@ def main() -> None:
         local = Path(name, "local")
         for number in range(FILES):
             write_backdated(local / f"{number}.bin", bytes(4096))
+        write_backdated(local / "large", bytes(64 << 20))
         run = [GOFETCH, "run", "--quiet", "--cache-dir", Path(name, "cache")]
         traced = [*run, "--traces", Path(name, "traces.db")]
         with slow_mount(local, "--read=1ms") as remote:
@@ -55,6 +71,9 @@ def main() -> None:
             ]:
                 cost = float(subprocess.check_output([*prefix, sys.executable, "-c", JOB, folder]))
                 print(f"open, read and close, {label}: {cost:.1f} µs")
+            for label, prefix, folder in [("local, plain", [], local), ("from chunks", run, remote)]:
+                cost = float(subprocess.check_output([*prefix, sys.executable, "-c", READS, folder]))
+                print(f"pread of 4 KiB, {label}: {cost:.1f} µs")
         idle = [sys.executable, "-c", "pass"]
         added = statistics.median(seconds_of([*run, *idle]) - seconds_of([*idle]) for _ in range(15))
         print(f"added to start and exit: {added:.3f} s")

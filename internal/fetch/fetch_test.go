@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"gofetch/internal/cache/disk"
 	"gofetch/internal/config"
 	"gofetch/internal/fetch"
 	"gofetch/internal/source"
@@ -117,7 +116,7 @@ func TestACanceledCopyLeavesNothing(t *testing.T) {
 			cancel()
 		}
 	})
-	if result.Outcome != fetch.Canceled || result.SourceBytes != read.Load() || read.Load() > disk.BlockSize || f.Store().Usage().Bytes != 0 {
+	if result.Outcome != fetch.Canceled || result.SourceBytes != read.Load() || read.Load() > source.FileStripe || f.Store().Usage().Bytes != 0 {
 		t.Errorf("%+v, with %d bytes in the cache", result, f.Store().Usage().Bytes)
 	}
 }

@@ -68,7 +68,8 @@ func (f *file) follow(ctx context.Context, d descriptor) {
 	s := stream{at: f.size() + 1} // so that the first position starts a pass
 	for pause := time.Duration(0); sleep(ctx, pause); {
 		at, open := d.position(f.info.Real)
-		if !open {
+		// A shuffled epoch's jumps through a planned file can pass for a stream.
+		if job := f.jobUse(); !open || job.planned && job.runs > 1 {
 			return
 		}
 		if pause = min(2*pause+time.Millisecond, pollStill); at == s.at {
@@ -78,9 +79,11 @@ func (f *file) follow(ctx context.Context, d descriptor) {
 		if read, known := d.bytesRead(); !s.move(at, read, known) {
 			continue
 		}
-		f.reader.mu.Lock()
-		f.job.streamedAt = time.Now()
-		f.reader.mu.Unlock()
+		if s.at-s.start >= step { // a shorter pass may be one record
+			f.reader.mu.Lock()
+			f.job.streamedAt = time.Now()
+			f.reader.mu.Unlock()
+		}
 		if f.hasChunk(max(s.loadedTo, at)) {
 			continue
 		}

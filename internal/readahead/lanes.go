@@ -181,7 +181,12 @@ func (f *file) lane(ctx context.Context, fd int, from, end int64, pass gate, loa
 			if err := limits.Spend(ctx, missing); err != nil {
 				return err
 			}
-			return limits.Request(ctx, func() error { return pagecache.Load(fd, at, length, !f.streams()) })
+			return limits.Request(ctx, func() error {
+				if f.remote && !f.streams() {
+					_ = unix.Fadvise(fd, at, length, unix.FADV_WILLNEED) // its requests then go out at once, and not in turn
+				}
+				return pagecache.Load(fd, at, length, !f.remote)
+			})
 		})
 		if err != nil {
 			return err

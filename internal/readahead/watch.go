@@ -69,7 +69,7 @@ func (f *file) watchUse(opens int) int {
 			}
 			lasting, checkedAt, opens = true, time.Now(), job.opens
 		}
-		pause = min(2*pause, longestPause)
+		pause = min(max(pause+pause/8, shortestPause), longestPause) // a job that has been idle is noticed in an eighth of that time
 		if job.planned || (lasting || job.immovable || job.runs >= manyRuns) && f.size() >= leastUnplanned && time.Since(job.streamedAt) > longestPause {
 			if whole.advance(ctx, job) {
 				pause = shortestPause

@@ -90,7 +90,7 @@ func (w *whole) advance(ctx context.Context, job jobUse) (active bool) {
 		w.start(ctx, terms, job.immovable)
 		return true
 	}
-	return active || job.immovable && w.round.stop == nil && time.Since(job.openedAt) < longestPause
+	return active
 }
 
 // advanceToDisk counts each request as sampleBytes while the files fit, since their chunks will then save all requests.

@@ -113,16 +113,16 @@ func (c *catalog) entry(e protocol.Entry) *file {
 	return c.file(e.Path)
 }
 
-// needsNoRanges reports whether the job will read a file's copy: the last check found one, or such files are read whole.
-func (c *catalog) needsNoRanges(name string) bool {
+// opensFor reports whether the latest use of a file is a plan's open of it for a batch.
+func (c *catalog) opensFor(name string, p *plan, batch int64) bool {
 	f := c.files[name]
-	return f != nil && (f.known.residence == inCache || f.coming > 0 && f.family.dataset.usage.Whole())
+	return f != nil && len(f.uses) > 0 && f.uses[len(f.uses)-1].plan == p && f.uses[len(f.uses)-1].batch == batch
 }
 
-// reopened reports whether a plan has the job open a file again, which on many mounts drops its pages.
-func (c *catalog) reopened(name string) bool {
-	f := c.files[name]
-	return f != nil && f.coming > 0 && f.known.residence != onLocalDisk
+// needless reports whether the job will read a range from its file's copy: the last check found one, or such files are read whole.
+func (c *catalog) needless(part *file) bool {
+	f := c.files[part.path]
+	return f != nil && (f.known.residence == inCache || part.reopened && f.family.dataset.usage.Whole())
 }
 
 func (c *catalog) family(name string) *family {

@@ -131,7 +131,7 @@ func (s *Scheduler) beginUse(u *use, limit int64) {
 // bring does whatever it takes to have a file ready for a read to come, if that pays.
 func (s *Scheduler) bring(f *file, why cause) {
 	switch {
-	case f.isRange() && s.catalog.needsNoRanges(f.path):
+	case f.isRange() && s.catalog.needless(f):
 	case s.leftAlone(f):
 		s.sendToSource(f)
 	case s.sizeIsKnownLarge(f):

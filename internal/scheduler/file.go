@@ -13,7 +13,9 @@ type file struct {
 	path           string
 	key            protocol.Key
 	offset, length int64
-	family         *family
+	// reopened says that the job opens the file anew to read the range. Many mounts then drop its pages, so it gets a copy.
+	reopened bool
+	family   *family
 
 	demand
 	known knowledge

@@ -131,6 +131,7 @@ func (s *Scheduler) addUse(p *plan, entry protocol.Entry) {
 	f.inPlan = true
 	s.out.Counts.Planned++
 	if f.isRange() {
+		f.reopened = s.catalog.opensFor(f.path, p, entry.Batch)
 		if !p.ranges {
 			p.size, p.ranges = 0, true
 		}

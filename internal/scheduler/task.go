@@ -102,7 +102,7 @@ func (s *Scheduler) start(f *file, why cause) {
 	}
 	r, local := &t.Request, f.known.residence == onLocalDisk || f.known.residence == unchecked && f.family.dataset.local
 	switch {
-	case f.isRange() && s.catalog.reopened(f.path):
+	case f.reopened && !local:
 		r.Offset, r.Length = f.offset, f.length
 	case why.whole:
 		r.MaxSize, t.Large = f.size(), true

@@ -51,16 +51,17 @@ static struct fault {
 } faults[64];
 static unsigned fault_count;
 
-// Notes a fault, and returns whether its instruction is known to read data. Otherwise the page is to be real.
+// Notes a fault, and returns whether its instruction is known to read data. Otherwise the page is to be real,
+// as is one on whose zeros a sample has just failed.
 static bool reads_data(uintptr_t instruction, struct watch *watch, uintptr_t page) {
-    static uintptr_t real_pages[1 << 16];
+    static uintptr_t real_pages[1 << 16], last_blank;
     uintptr_t *real = &real_pages[scramble(page) % COUNT_OF(real_pages)];
     struct reader *reader = *real == page ? NULL : &readers[instruction % COUNT_OF(readers)];
     if (reader && reader->instruction != instruction) *reader = (struct reader){.instruction = instruction};
     unsigned at = ADD(fault_count, 1);
     if (at >= COUNT_OF(faults)) return true;
     faults[at] = (struct fault){reader, watch, page};
-    if (reader && reader->in_runs >= LEAST_RUNS && 4 * reader->in_runs > reader->alone) return true;
+    if (reader && page != last_blank && reader->in_runs >= LEAST_RUNS && 4 * reader->in_runs > reader->alone) return last_blank = page, true;
     *real = page;
     return false;
 }

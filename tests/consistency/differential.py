@@ -44,6 +44,7 @@ class Comparison:
     difference: str | None
     opens: int
     from_copies: int
+    from_chunks: int
 
 
 def compare(program, storage):
@@ -54,7 +55,7 @@ def compare(program, storage):
     if seen != expected:
         at = len(seen) - 1
         difference = f"step {at}, {program.steps[at]}\n  plainly:       {expected[at]}\n  under GoFetch: {seen[at]}"
-    return Comparison(difference, run.opens, run.from_copies)
+    return Comparison(difference, run.opens, run.from_copies, run.from_chunks)
 
 
 def shrink(program, differs):
@@ -88,7 +89,7 @@ class Run:
         self._cache = self._local / "cache"
         self._stopped = None
         self._small_disk = self._announced = self._holds_files = False
-        self.opens = self.from_copies = 0
+        self.opens = self.from_copies = self.from_chunks = 0
 
     def results(self, expected=None):
         """What each step saw, up to the first that is not as expected."""
@@ -180,6 +181,7 @@ class Run:
             (self._local / "summary.json").unlink()
             self.opens += summary["opens"]
             self.from_copies += summary["hits"] + summary["late"]
+            self.from_chunks += summary.get("extents", {}).get("reads", 0)
         return result
 
     def end(self, status):
@@ -211,6 +213,20 @@ class Run:
         wanted = sum(map(bool, itertools.takewhile(lambda size: size < 100_000, self._program.files.values())))
         if self._announced:
             within(0.05 if limited else 20, lambda: len(self._copies()) >= wanted)
+
+    def await_chunks(self):
+        """Has the job read its open files until chunks of them come, if the settings and the disk allow any."""
+        seeds = itertools.count()
+
+        def two_have_come():
+            for handle in 0, 1:
+                self._ask("roam", handle, next(seeds))
+            return sum(copy.stat().st_size >= step_job.CHUNK for copy in self._copies() if copy.exists()) >= 2
+
+        if self._gofetch:
+            with contextlib.suppress(FileNotFoundError):
+                within(0.7 if self._program.flags or self._small_disk else 20, two_have_come)
+            self.pause(0.1)
 
     def await_engine_reading(self, folder):
         def reading():
@@ -308,6 +324,10 @@ class Run:
 
     def delete_cache(self):
         shutil.rmtree(self._cache, ignore_errors=True)
+
+    def clear_cache(self):
+        if self._gofetch:
+            subprocess.run([PROGRAM, "cache", "clear", "--cache-dir", self._cache], capture_output=True)
 
     def fill_cache(self):
         self.delete_copies()

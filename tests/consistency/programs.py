@@ -4,6 +4,8 @@ import random
 import signal
 from dataclasses import dataclass
 
+from step_job import CHUNK
+
 LONG_AGO = 1_000_000_000
 FOLDERS = "old", "new", "live"  # only the files in the first begin with old modification times
 NAMES = [f"{i}.bin" for i in range(5)]
@@ -37,7 +39,8 @@ class Program:
 
 
 def generate(seed):
-    return _Generator(seed).program()
+    """One seed in eight gives a program that keeps large files open."""
+    return (_LargeFiles if seed % 8 == 7 else _Generator)(seed).program()
 
 
 class _Generator:
@@ -168,3 +171,55 @@ class _Generator:
 
     def restart(self):
         return ["restart"]
+
+
+class _LargeFiles(_Generator):
+    """Programs whose descriptors and mappings come to be served from chunks, while those and their sources change."""
+
+    SIZES = 9_000_001, 2 * CHUNK, 20_000_000
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.files = {name: self.draw.choice(self.SIZES) for name in ("old/0.bin", "new/0.bin")}
+        self.kinds = {
+            self.roam: 10, self.use: 4, self.stream: 3, self.open: 2, self.write: 1, self.rename: 0.3, self.delete: 0.2,
+            self.fork: 1, self.other_node: 0.7, self.fault: 1.5, self.pause: 1, self.restart: 0.4,
+        }  # fmt: skip
+
+    def program(self):
+        draw = self.draw
+        settings = {**SETTINGS, "--cache-size": ["12MB", "25MB"]}
+        flags = tuple(f"{flag}={draw.choice(values)}" for flag, values in settings.items() if draw.random() < 0.2)
+        steps = [["open", handle, name, draw.choice([False, True, True, "private"])] for handle, name in enumerate(self.files)]
+        steps += [["scribble", 0, 0], ["await_chunks"]]
+        steps += [self.step(self.kinds) for _ in range(draw.randrange(15, 40))]
+        steps += [["roam", 0, 0], ["roam", 1, 0], ["end", 0]]
+        return Program(self.files, steps, flags, still=draw.random() < 0.5, delay=0.0001)
+
+    def file(self):
+        self.recent.append(self.draw.choice(list(self.files)))
+        return self.recent[-1]
+
+    def change(self, ways):
+        self.tag += 1
+        return self.draw.choice(ways), self.tag, self.draw.choice([self.files.get(self.recent[-1], 9), 9, CHUNK + 5])
+
+    def open(self):
+        return ["open", self.draw.randrange(2), self.path(second=False), self.draw.choice([False, True, "private"])]
+
+    def roam(self):
+        return ["roam", self.draw.randrange(2), self.draw.randrange(1000)]
+
+    def use(self):
+        handle, seed = self.draw.randrange(2), self.draw.randrange(1000)
+        return self.draw.choice([["seek", handle, seed], *[["use", handle, "read", self.draw.choice(SIZES)]] * 2])
+
+    def stream(self):
+        return ["stream", self.path(second=False), self.draw.randrange(1000)]
+
+    def fork(self):
+        kinds = {self.roam: 4, self.use: 2, self.write: 1}
+        return ["fork", *(self.step(kinds) for _ in range(self.draw.randrange(1, 4)))]
+
+    def fault(self):
+        return [self.draw.choice([*FAULTS, "clear_cache"])]

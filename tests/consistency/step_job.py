@@ -12,23 +12,32 @@ import errno
 import json
 import mmap
 import os
+import random
 import signal
 import sys
 import time
 import zlib
 
 DAY = 86400
-MOST = 1 << 22  # more than any file holds
+MOST = 1 << 22  # more than any small file holds
+CHUNK = 8 << 20
 SIGNALS = signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM
 
 libc = ctypes.CDLL(None, use_errno=True)
-libc.fopen.restype = ctypes.c_void_p
+libc.fopen.restype = libc.fgets.restype = ctypes.c_void_p
+libc.ftell.restype = ctypes.c_long
 
 
 def content(tag, size):
     """Bytes that say which write made them, and differ from one offset to the next."""
     line = b"".join(b"%d.%d " % (tag, i) for i in range(97))
+    line += b"\n" * (size > MOST)
     return (line * (size // len(line) + 1))[:size]
+
+
+def place(draw, size):
+    near = draw.choice([size, CHUNK, 2 * CHUNK, draw.randrange(size + 1), draw.randrange(size + 1)])
+    return max(near - draw.choice([0, 50, 4096, 60_000]), 0)
 
 
 def described(data):
@@ -134,7 +143,9 @@ class Job:
         self.descriptors[handle] = fd = os.open(self.path(name), os.O_RDONLY)
         status = os.fstat(fd)
         self.inodes[handle] = status.st_ino
-        if mapped and status.st_size:
+        if mapped == "private" and status.st_size:
+            self.mappings[handle] = mmap.mmap(fd, 0, access=mmap.ACCESS_COPY)
+        elif mapped and status.st_size:
             self.mappings[handle] = mmap.mmap(fd, 0, prot=mmap.PROT_READ)
         return attributes(status)
 
@@ -146,6 +157,55 @@ class Job:
         if how == "mapping" and handle in self.mappings:
             return described(self.mappings[handle][: os.fstat(fd).st_size])  # past the end it would fault
         return described(os.pread(fd, MOST, size) if how == "pread" else os.read(fd, size))
+
+    def roam(self, handle, seed):
+        """Reads at random places, often across the borders of chunks and the end. It moves no offset."""
+        if (fd := self.descriptors.get(handle)) is None:
+            return "closed"
+        draw, size, seen = random.Random(seed), os.fstat(fd).st_size, []
+        for _ in range(40):
+            at, length = place(draw, size), draw.choice([1, 100, 5000, 70_000])
+            parts = [bytearray(length // 3), bytearray(length)]
+            seen += [os.pread(fd, length, at), b"%d" % os.preadv(fd, parts, at), *parts]
+            if handle in self.mappings:
+                seen.append(self.mappings[handle][at : min(at + length, size)])
+        return zlib.crc32(b"".join(seen))
+
+    def seek(self, handle, seed):
+        if (fd := self.descriptors.get(handle)) is not None:
+            os.lseek(fd, place(random.Random(seed), os.fstat(fd).st_size), os.SEEK_SET)
+
+    def scribble(self, handle, seed):
+        """Writes to a private mapping."""
+        mapping = self.mappings.get(handle)
+        if mapping and (size := min(os.fstat(self.descriptors[handle]).st_size, len(mapping))):
+            with contextlib.suppress(TypeError):
+                mapping[random.Random(seed).randrange(size)] = ord("#")
+
+    def stream(self, name, seed):
+        """Goes about in a file by stdio."""
+        draw, seen = random.Random(seed), []
+        size, buffer = os.stat(self.path(name)).st_size, ctypes.create_string_buffer(1 << 17)
+        stream = ctypes.c_void_p(libc.fopen(os.fsencode(self.path(name)), b"rb"))
+        for _ in range(60):
+            match draw.randrange(7):
+                case 0:
+                    seen.append(libc.fseek(stream, ctypes.c_long(place(draw, size)), os.SEEK_SET))
+                case 1:
+                    seen.append(libc.fseek(stream, ctypes.c_long(draw.choice([-9000, -3, 0, 5, 9000])), os.SEEK_CUR))
+                case 2 | 3:
+                    item, count = draw.choice([1, 7]), draw.choice([1, 30, 4096, 18_000])
+                    got = libc.fread(buffer, ctypes.c_size_t(item), ctypes.c_size_t(count), stream)
+                    seen.append(buffer.raw[: got * item])
+                case 4:
+                    seen.append(libc.fgets(buffer, 3000, stream) and buffer.value)
+                case 5:
+                    seen.append(libc.fgetc(stream))
+                case 6:
+                    seen += [libc.ungetc(libc.fgetc(stream) ^ draw.randrange(2), stream), libc.fgetc(stream)]
+            seen += [libc.ftell(stream), libc.feof(stream)]
+        libc.fclose(stream)
+        return zlib.crc32(repr(seen).encode())
 
     def follow(self, handle, size, patience):
         """Reads on until so many bytes have come, as `tail -f` does."""

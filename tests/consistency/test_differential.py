@@ -60,4 +60,7 @@ def test_random_programs(run_both, seeds):
         pytest.fail("\n".join([*report, f"To replay and shrink: {replay}"]), pytrace=False)
     from_copies = [result.from_copies for result in results.values()]
     print(f"{sum(from_copies)} of {sum(result.opens for result in results.values())} opens were served from copies")
+    from_chunks = [result.from_chunks for result in results.values()]
+    print(f"reads that were served from chunks: {[count for count in from_chunks if count]}")
+    assert len(seeds) < QUICK or any(from_chunks)
     assert len(seeds) < QUICK or sum(count > 0 for count in from_copies) >= len(seeds) / 3, from_copies

@@ -86,6 +86,11 @@ def _containers(root, draw):
     table = pa.table({"row": pa.array([row.tobytes() for row in rows], pa.binary(ROW))})
     with pa.ipc.new_file(folder / "rows.arrow", table.schema) as writer:
         writer.write_table(table)
+    ragged = pa.table({"row": [row[: ROW - 7 * i].tobytes() for i, row in enumerate(rows)]})
+    with pa.ipc.new_stream(folder / "ragged.arrow", ragged.schema) as writer:
+        writer.write_table(ragged, max_chunksize=50)
+    for number in range(4):
+        _put(root / "stacks" / f"{number:05d}.bin", np.roll(np.tile(rows, (3, 1)), number * 1001).tobytes())
     pq.write_table(table, folder / "rows.parquet", row_group_size=1, compression="none")
     with zipfile.ZipFile(folder / "rows.zip", "w") as archive:
         for i, row in enumerate(rows):

@@ -17,6 +17,11 @@ CONTAINERS = {
         "pa.ipc.open_file(pa.py_buffer(advised(np.memmap(path, mode='r')))).read_all()",
         "c['row'][i].as_py()",
     ),
+    "ragged arrow": (
+        "ragged.arrow",
+        "pa.ipc.open_stream(pa.py_buffer(advised(np.memmap(path, mode='r')))).read_all()",
+        "c['row'][i].as_py()",
+    ),
     "parquet": ("rows.parquet", "pq.ParquetFile(path)", "c.read_row_group(i)['row'][0].as_py()"),
     "zip": ("rows.zip", "zipfile.ZipFile(path)", "c.read(str(i))"),
 }
@@ -60,22 +65,17 @@ def test_one_that_fits_is_fetched_whole(jobs, name, early):
     assert jobs.mount.stats().total.bytes <= 1.35 * COUNT * ROW, "it was read twice"
 
 
-@pytest.mark.parametrize("name", ["memmap", "descriptor", "hdf5", "chunked hdf5", "arrow", "parquet", "zip"])
+@pytest.mark.parametrize("name", [name for name in CONTAINERS if name not in ("writable memmap", "locked lmdb")])
 def test_one_that_does_not_fit_is_warmed_by_range(jobs, name):
     run = jobs.compare(script(name, early=True, every=8), "--memory-size", "8MiB", "--cache-size", "0")
-    assert run.summary["planned"] >= 0.9 * COUNT
+    assert run.summary["planned"] >= (0.8 if "lmdb" in name else 0.9) * COUNT  # a few values are read to learn the way
+    assert len([line for line in run.own_lines if CONTAINERS[name][0] in line and "does not fit" in line]) == 1
     assert_the_engine_read_it(jobs)
 
 
 def test_ranges_of_one_that_is_opened_lazily(jobs):
     jobs.compare(script("memmap", early=False, every=8), "--memory-size", "8MiB", "--cache-size", "0")
     assert_the_engine_read_it(jobs)
-
-
-def test_one_that_neither_fits_nor_has_fixed_places_is_reported(jobs):
-    run = jobs.compare(script("lmdb", early=True, steps=8), "--memory-size", "8MiB", "--cache-size", "0")
-    assert len([line for line in run.own_lines if "data.mdb" in line and "does not fit" in line]) == 1
-    assert run.summary["bytes_warmed"] < COUNT * ROW / 4
 
 
 def test_finding_small_rows_does_not_read_them(jobs):
@@ -99,3 +99,32 @@ def test_one_that_is_mapped_anew_for_each_sample_is_not_read_over_and_over(jobs)
     jobs.compare(body)
     total = jobs.mount.stats().total
     assert total.bytes_by["gofetch"] <= 2.2 * COUNT * ROW, total
+
+
+RECORDS = """
+    def get(i):
+        with open(ROOT + "/stacks/%05d.bin" % (i % 4), "rb") as file:
+            {before}
+            file.seek(at)
+            return file.read(20_000)[::100]
+
+    train(DataLoader(Indexed(get), 2, shuffle=True), every=8)
+"""
+PLACES = {
+    "fixed": "at = i // 4 * 600_000 + 1",
+    "after a header": "at = int.from_bytes(file.read(2), 'little') + i // 4 * 600_000",
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_records_of_files_that_each_sample_opens_are_copied_as_ranges(jobs, place):
+    """The mount forgets a file's pages at each open, and the files are larger than the cache."""
+    run = jobs.compare(RECORDS.format(before=PLACES[place]), "--cache-size", "20MB")
+    reads, total = run.summary["extents"], jobs.mount.stats().total
+    assert reads["reads"] >= 0.8 * COUNT and reads["source_reads"] <= 0.25 * reads["reads"], reads
+    assert total.bytes_by["gofetch"] <= 2 * COUNT * 20_000, total
+
+
+def test_records_at_places_that_are_drawn_are_not_fetched(jobs):
+    jobs.compare(RECORDS.format(before="at = random.randrange(30_000_000)"), "--cache-size", "20MB")
+    assert jobs.mount.stats().total.bytes_by["gofetch"] <= 0.25 * COUNT * 20_000

@@ -98,12 +98,11 @@ class FileFinder(Watcher):
         self.real_stats = False
         return paths
 
-    def succeeds_on(self, index: Any, substitute: Callable[[bytes], int | None]) -> bool:
+    def finish_on(self, index: Any, substitute: Callable[[bytes], int | None]) -> None:
         """Lets the call finish on the descriptors that the function gives for paths, and on stand-ins for the others."""
         self._substitute = substitute
         self._call(index, self._recipe.real, _FILE_LIMIT)
         self._substitute = None
-        return self.error is None
 
     @property
     def only_aborted(self) -> bool:

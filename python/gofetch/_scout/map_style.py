@@ -170,7 +170,7 @@ class _Planner:
         if not paths:
             self._silent += 1
             self._ranges = self._containers.blank_oversized()
-            if self._silent >= _SILENT_LIMIT and not self._looked_around:
+            if self._silent >= (2 if self._containers.found else _SILENT_LIMIT) and not self._ranges and not self._looked_around:
                 self._look_around(index)
         return paths
 
@@ -195,12 +195,19 @@ class _Planner:
             operator.index(index)
             size = self._loader.size()
             others += [size * i // _PLACES for i in range(_PLACES)] + [size - 1]
+        obstacle, opens = self._finder.obstacle, False
         for other in others:
-            opens = self._finder.first_file(other)
+            self._containers.blank_descriptors(True)  # or each try would be a read of the source
+            opens = bool(self._finder.first_file(other))
+            self._containers.blank_descriptors(False)
             self._containers.report()
             self._ranges = self._containers.blank_oversized()
             if opens or self._ranges:
-                return
+                break
+        if self._containers.found:
+            self._finder.obstacle = obstacle  # a failure on zeros is none
+        if opens or self._ranges:
+            return
         if self._finder.only_aborted and not (self._care.fragile or self._care.cautious):
             self.outcome = Outcome.SPOILED
             return

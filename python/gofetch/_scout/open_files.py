@@ -15,7 +15,7 @@ from .intercept import is_data, suffix_of
 _TOUCH = struct.Struct("qqq")
 _GAP = 1 << 16  # ranges that are nearer than this are read as one
 INDEX_READ = 8192  # as in preload/scout/watch.c
-_RERUN_TRIALS = 8
+_RERUN_TRIALS, _RERUN_EVERY = 8, 32
 _TRIAL = 2048  # samples after which it is clear whether their places can be found
 
 Part = tuple[bytes, int, int]
@@ -84,7 +84,7 @@ class Containers:
         self._reported: dict[bytes, int] = {}  # with their sizes
         self._blank: set[bytes] = set()
         self._mapped: set[bytes] = set()
-        self._extents: dict[bytes, int] = {}  # the longest stretch that a real sample has read through a descriptor
+        self._extents: dict[bytes, int] = {}  # the longest stretch that a whole sample has been seen to read
         self._index_lengths: set[int] = set()  # of the reads that told where to read next
         self._fruitless = 0
         self._samples = 0
@@ -122,6 +122,16 @@ class Containers:
         self._reported.update((path, _size(path)) for path in paths)
         return True
 
+    @property
+    def found(self) -> bool:
+        return bool(self._reported)
+
+    def blank_descriptors(self, blank: bool) -> None:
+        """Says whether reads through descriptors give zeros from the files that have been reported."""
+        for handle in set(self._watched.values()):
+            if not handle.end and handle.path in self._reported.keys() - self._blank:
+                self._watched[handle.watch(blank)] = handle
+
     def blank_oversized(self) -> bool:
         """From now on reads give zeros from the files that do not fit in memory. Returns whether there are any."""
         room = native.memory_budget()
@@ -154,6 +164,9 @@ class Containers:
             path, offset, _ = found[-1]
             found.append((path, offset, self._extents.get(path, 0)))
         merged = merge(found)
+        for path, _, length in merged:
+            if done and path in self._mapped:
+                self._extents[path] = max(self._extents.get(path, 0), length)
         self._samples += 1
         if len(self._places) < 2:
             self._places.add(tuple(merged))
@@ -161,8 +174,9 @@ class Containers:
 
     def _may_be_index(self, part: Part) -> bool:
         path, _, length = part
-        promising = length in self._index_lengths or self._fruitless < _RERUN_TRIALS
-        return promising and length <= INDEX_READ and path not in self._mapped
+        if path in self._mapped:  # a record's own header, for which each rerun waits: a few show how long records are
+            return self._samples < _RERUN_TRIALS or self._samples % _RERUN_EVERY == 0
+        return length <= INDEX_READ and (length in self._index_lengths or self._fruitless < _RERUN_TRIALS)
 
     def hopeless(self) -> bool:
         """Whether all samples start at one place, which means that the file has to be read to find them."""

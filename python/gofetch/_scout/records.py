@@ -1,7 +1,7 @@
 """In a scout: finds the ranges that samples read from large files which they open themselves.
 
-A sample runs on descriptors whose reads give zeros, and are recorded. If it fails on the zeros of a small read, it runs
-again with that read real, since it may be of a header or an index.
+A sample runs on descriptors whose reads give zeros, and are recorded. A small read that is repeated is real, so a file's
+first sample runs until its reads stay the same: it has then read the header or index that it needs.
 """
 
 import os
@@ -13,9 +13,7 @@ from .file_finder import FileFinder
 from .open_files import INDEX_READ, Part, merge, take_touches
 
 _LEAST_SIZE = 1 << 20
-_TRIALS = 3
-_RERUNS = 8
-_INDEX_PARTS = 8  # of a file, that are planned again for each of its samples
+_RERUNS = 4
 
 
 class _File(NamedTuple):
@@ -23,6 +21,7 @@ class _File(NamedTuple):
     watch: int
     size: int
     index: list[Part]
+    """The parts that are planned again for each of its samples."""
 
 
 class Records:
@@ -32,7 +31,6 @@ class Records:
         self._paths: dict[int, bytes] = {}  # by watch
         self._named: set[bytes] = set()
         self._room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2, 16384)
-        self._trials = 0
         self._useless = False
 
     def has(self, fd: int) -> bool:
@@ -42,20 +40,31 @@ class Records:
         """The ranges of a sample that opens these files. A file costs an open, so it must be a second sample's."""
         if self._useless or self._finder.largest < _LEAST_SIZE:
             return []
-        for path in paths:
-            if path in self._named and path not in self._files and len(self._files) < self._room:
-                self._files[path] = self._open(path)
+        new = [path for path in paths if path in self._named and path not in self._files]
+        new = new[: self._room - len(self._files)]
+        self._files.update((path, self._open(path)) for path in new)
         self._named.update(paths)
         files = {path: file for path in paths if (file := self._files.get(path))}
         if not files:
             return []
-        found = self._run(index, files)
-        if self._trials < _TRIALS:
-            self._trials += 1
-            mapped, drawn = any(not length for *_, length in found), not set(self._run(index, files)) <= set(found)
-            whole = 2 * sum(length for *_, length in found) >= sum(file.size for file in files.values())
-            self._useless = mapped or drawn or whole
+        found = self._study(index, files) if files.keys() & new else self._run(index, files)
         return [] if self._useless else merge(found + [part for file in files.values() for part in file.index])
+
+    def _study(self, index: Any, files: dict[bytes, _File]) -> list[Part]:
+        """Ranges are of no use for a file that is mapped, read at places that are drawn, or read nearly whole."""
+        found = self._run(index, files)
+        for _ in range(_RERUNS):
+            before, found = found, self._run(index, files)
+            # A file's header is read by every sample. Other small reads may be this sample's own.
+            for path, offset, length in set(before) - set(found):
+                if 0 < length <= INDEX_READ and (offset == 0 or not set(found) <= set(before)):
+                    files[path].index.append((path, offset, length))
+            if set(found) <= set(before):
+                whole = 2 * sum(length for *_, length in before) >= sum(file.size for file in files.values())
+                self._useless = whole or any(not length for *_, length in before)
+                return before
+        self._useless = True
+        return []
 
     def _open(self, path: bytes) -> _File | None:
         if (fd := native.open_data(path)) < 0:
@@ -68,14 +77,5 @@ class Records:
         return _File(fd, watch, size, [])
 
     def _run(self, index: Any, files: dict[bytes, _File]) -> list[Part]:
-        found: list[Part] = []
-        for _ in range(_RERUNS):
-            done = self._finder.succeeds_on(index, lambda path: files[path].fd if path in files else None)
-            touches = [(self._paths[n], offset, length) for n, offset, length in take_touches() if n in self._paths]
-            found += touches
-            if done or not touches or not 0 < touches[-1][2] <= INDEX_READ:
-                break
-            known = files[touches[-1][0]].index
-            if len(known) < _INDEX_PARTS:
-                known.append(touches[-1])
-        return found
+        self._finder.finish_on(index, lambda path: files[path].fd if path in files else None)
+        return [(self._paths[watch], at, length) for watch, at, length in take_touches() if watch in self._paths]
