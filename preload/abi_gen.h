@@ -71,7 +71,8 @@ enum serving_flag {
     NEVER = 1,  // it will get no extents
     ASK_SERVER = 2,  // a plain open would see new bytes under old attributes, so those are asked for
     SCATTERED = 4,  // it is read at random and exceeds memory, so a page fault is to load one page
-    MEASURE_USE = 8,  // the engine cannot see which pages the job uses
+    FITS_MEMORY = 8,  // so that the readahead round a page fault is not in vain
+    MEASURE_USE = 16,  // the engine cannot see which pages the job uses
 };
 
 #define LEVEL_DEBUG (-4)

@@ -112,6 +112,7 @@ const (
 	Never      ServingFlags = 1 << iota // it will get no extents
 	AskServer                           // a plain open would see new bytes under old attributes, so those are asked for
 	Scattered                           // it is read at random and exceeds memory, so a page fault is to load one page
+	FitsMemory                          // so that the readahead round a page fault is not in vain
 	MeasureUse                          // the engine cannot see which pages the job uses
 )
 

@@ -138,10 +138,13 @@ func (w *whole) advise(job jobUse) {
 	if crowded || w.round != nil && f.view == nil {
 		flags |= protocol.MeasureUse
 	}
+	if !crowded {
+		flags |= protocol.FitsMemory
+	}
 	if crowded && job.runLength > 0 && job.runLength <= scatteredRun {
 		flags |= protocol.Scattered
 	}
-	r.options.Cache.Extents().SetFlags(r.board.VersionOf(&f.info.Stat), protocol.MeasureUse|protocol.Scattered, flags)
+	r.options.Cache.Extents().SetFlags(r.board.VersionOf(&f.info.Stat), protocol.MeasureUse|protocol.FitsMemory|protocol.Scattered, flags)
 }
 
 func (w *whole) reserve(planned bool) bool {

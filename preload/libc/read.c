@@ -68,6 +68,21 @@ TRANSFER(fd, at, size, NEXT(splice)(fd, at, to, to_at, size, flags))
 WRAP(ssize_t, copy_file_range, int fd, off_t *at, int to, off_t *to_at, size_t size, unsigned flags)
 TRANSFER(fd, at, size, NEXT_OR_SYS(copy_file_range, fd, at, to, to_at, size, flags))
 
+// Advice that a range will be needed would have the source read, although extents will serve it.
+#define WILL_NEED(wanted, pass_on)                                                         \
+    {                                                                                      \
+        int64_t served = wanted ? serving_will_need(file_of(fd), fd, offset, length) : 0; \
+        if (served == INT64_MAX) return 0;                                                 \
+        offset += served, length -= length ? served : 0;                                   \
+        return pass_on;                                                                    \
+    }
+
+WRAP(int, posix_fadvise, int fd, off_t offset, off_t length, int advice)
+WILL_NEED(advice == POSIX_FADV_WILLNEED, NEXT(posix_fadvise)(fd, offset, length, advice))
+WRAP(int, posix_fadvise64, int fd, off_t offset, off_t length, int advice)
+WILL_NEED(advice == POSIX_FADV_WILLNEED, NEXT(posix_fadvise64)(fd, offset, length, advice))
+WRAP(ssize_t, readahead, int fd, off_t offset, size_t length) WILL_NEED(length, NEXT(readahead)(fd, offset, length))
+
 // A seek from the end asks for the size, as fstat does.
 #define SEEK(name)                                                                                \
     WRAP(off_t, name, int fd, off_t offset, int whence) {                                         \

@@ -104,6 +104,7 @@ void file_release(struct open_file *file) {
     while (users > 1)
         if (__atomic_compare_exchange_n(&file->users, &users, users - 1, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) return;
     usage_report(file);
+    if (file->serving.version && !scouting) views_remove(file->serving.version);
     if (__atomic_exchange_n(&file->on_copy, false, __ATOMIC_ACQ_REL)) ADD(open_counts.on_copy, -1);
     STORE(file->users, 0);
 }

@@ -144,9 +144,14 @@ bool serving_check(struct open_file *file, int fd, const struct extent *entry);
 void serving_report(struct open_file *file, int fd, bool at_end);
 bool serving_read(struct open_file *file, int fd, const struct iovec *parts, int count, int64_t offset, ssize_t *got);
 void serving_missed(struct open_file *file, int fd, ssize_t got);
+int64_t serving_will_need(struct open_file *file, int fd, int64_t offset, int64_t length);
 void serving_lock(int fd);
 
 static inline bool may_be_served(const struct open_file *file) { return file && LOAD(file->serving.state) != UNSERVABLE; }
+
+// redirect/views.c
+bool view_read(const struct extent *chunk, char *to, int64_t length, int64_t offset);
+void views_remove(uint64_t version);
 
 // redirect/overlays.c
 extern uint32_t overlays_wanted;  // 0 unless this process has a mapping that chunks cover, or may come to

@@ -116,6 +116,10 @@ static int64_t read_extents(const struct extent *entry, char *to, int64_t length
     int64_t done = 0;
     for (struct extent found; done < length && extent_at(entry, offset + done, 1, &found);) {
         int64_t skipped = offset + done - found.offset, wanted = found.length - skipped < length - done ? found.length - skipped : length - done;
+        if (entry->flags & FITS_MEMORY && view_read(&found, to + done, wanted, skipped)) {
+            done += wanted;
+            continue;
+        }
         int copy = copy_open_serial(found.serial, O_RDONLY | O_CLOEXEC);
         if (copy < 0) break;
         long got = SYS(pread64, copy, to + done, wanted, skipped);
@@ -158,6 +162,21 @@ bool serving_read(struct open_file *file, int fd, const struct iovec *parts, int
     *got = done < 0 ? -1 : done;
     serving_report(file, fd, false);
     return true;
+}
+
+// Passes the job's advice that it will need a range on to the extents that hold it.
+// Returns how many of its first bytes they hold, or INT64_MAX for all.
+int64_t serving_will_need(struct open_file *file, int fd, int64_t offset, int64_t length) {
+    struct extent entry, found;
+    int64_t at = offset;
+    if (offset < 0 || length < 0 || !may_be_served(file) || !serving_begin(file, fd, 0) || !serving_entry(file, &entry)) return 0;
+    int64_t end = length && length < file->source.size - offset ? offset + length : file->source.size;
+    for (int copy; at < end && extent_at(&entry, at, 1, &found) && (copy = copy_open_serial(found.serial, O_RDONLY | O_CLOEXEC)) >= 0;) {
+        SYS(fadvise64, copy, at - found.offset, end - at, POSIX_FADV_WILLNEED);
+        SYS(close, copy);
+        at = found.offset + found.length;
+    }
+    return at >= end && at > offset ? INT64_MAX : at - offset;
 }
 
 // LMDB takes its locks in a file beside the data. A database that has no permission to be written needs none.

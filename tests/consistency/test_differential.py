@@ -13,6 +13,7 @@ from programs import generate
 from slow_mount import slow_mount
 
 QUICK, ALL, CHUNK = 12, 1000, 52
+QUICK_LARGE = 15, 31, 39
 
 
 def chunks():
@@ -22,7 +23,7 @@ def chunks():
     rest = [range(first, min(first + CHUNK, ALL)) for first in range(QUICK, ALL, CHUNK)]
     return [
         pytest.param(seeds, id=f"{seeds[0]}-{seeds[-1]}", marks=[pytest.mark.full] if seeds in rest else [])
-        for seeds in [range(QUICK), *rest]
+        for seeds in [[*range(QUICK), *QUICK_LARGE], *rest]
     ]
 
 
@@ -58,9 +59,9 @@ def test_random_programs(run_both, seeds):
     if failed:
         replay = f"GOFETCH_SEEDS={failed[0]} .venv/bin/python -m pytest tests/consistency/test_differential.py"
         pytest.fail("\n".join([*report, f"To replay and shrink: {replay}"]), pytrace=False)
-    from_copies = [result.from_copies for result in results.values()]
+    from_copies, from_chunks = zip(*((result.from_copies, result.from_chunks) for result in results.values()), strict=True)
     print(f"{sum(from_copies)} of {sum(result.opens for result in results.values())} opens were served from copies")
-    from_chunks = [result.from_chunks for result in results.values()]
-    print(f"reads that were served from chunks: {[count for count in from_chunks if count]}")
-    assert len(seeds) < QUICK or any(from_chunks)
-    assert len(seeds) < QUICK or sum(count > 0 for count in from_copies) >= len(seeds) / 3, from_copies
+    print(f"{sum(from_chunks)} reads were served from chunks")
+    if "GOFETCH_SEEDS" not in os.environ:
+        assert sum(count > 0 for count in from_copies) >= len(seeds) / 3, from_copies
+        assert any(from_chunks)
