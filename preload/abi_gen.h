@@ -8,6 +8,7 @@
 #define LOG_VARIABLE "GOFETCH_LOG"
 #define COPY_FOLDERS 32
 #define COPY_MODE 33536
+#define LISTINGS_SIZE 268435456
 #define CHUNK_LEVEL 23
 #define HANDOUT_PREFIX "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
 #define BOARD_MAGIC 0x3430647261426647ULL  // "GfBard04", whose end is the protocol's version
@@ -36,12 +37,15 @@ enum state {
     DATA = 5,
     IGNORE = 6,
     UNCACHED = 7,
+    LISTED = 8,
 };
 
 enum slot_flag {
     THROUGH_LINK = 1,  // the path's last part is a symbolic link
     WARM = 2,  // the source's pages are in memory
     LATE = 4,  // the data came from the source while the job waited
+    BULK = 8,  // a listed folder holds a dataset
+    CODE = 16,  // the file is no data, and its opens are not counted
 };
 
 enum event_kind {
@@ -60,6 +64,8 @@ enum event_kind {
     REMOVING = 13,  // A: the device; B: the inode. The job waits until the engine has closed that file
     HOLDING = 14,  // the job reads a large file at its source. A: its version; B: the descriptor, and the holding flags; the text: the path
     USING = 15,  // the job has used more of such a file. A: bytes; B: separate runs; the text: the path
+    LISTING = 16,  // the job begins to read a folder that may be remote. A: the device; the text: its path, without links
+    LOOKED = 17,  // the job waited for a stat. A: Missed, if there was no such file; the text: the path
 };
 
 enum holding_flag {
@@ -154,6 +160,9 @@ enum counter {
     PERSISTENT_BATCHES = 115,
     PINNED_BYTES = 116,
     PAGEABLE_BYTES = 117,
+    LISTINGS_MADE = 240,
+    LISTINGS_SERVED = 241,
+    ABSENCES_SERVED = 242,
     SERVED_READS = 248,
     SERVED_BYTES = 249,
     UNSERVED_READS = 250,
@@ -232,6 +241,13 @@ struct extent {
 };
 _Static_assert(sizeof(struct extent) == 48, "the layout is Go's");
 
+struct listing_head {
+    int64_t count;
+    int64_t bytes;
+    int64_t hashes;
+};
+_Static_assert(sizeof(struct listing_head) == 24, "the layout is Go's");
+
 struct inherited_copy {
     uint64_t checksum;  // of the rest, up to the path's end
     struct slot source;
@@ -290,7 +306,8 @@ struct board {
     uint32_t wake_words[1024];
     char socket[112];
     char copies[1024];
-    char unused_7600[37456];
+    char listings[64];  // the path of the engine's listings, once it has begun to make any
+    char unused_7664[37392];
     struct slot slots[65536];
     uint64_t modified[262144];  // a Bloom filter of the files that the job has changed
     struct cell ring[32768];

@@ -17,10 +17,10 @@ var layers = []string{
 	"atomicfile config escape host protocol",
 	"bench/corpus bench/slowfs cache/eviction cache/sample diagnose/probe logging ml/torchfile stats source/openfiles trace",
 	"cache/disk cache/pagecache diagnose/advise diagnose/measure ml/nn source supervisor",
-	"cache/samples diagnose/doctor diagnose/metrics embedding/evict predict source/s3",
+	"cache/samples diagnose/doctor diagnose/metrics embedding/evict folders predict source/s3",
 	"bench embedding/idtrace embedding/nextrow source/shared",
 	"fetch",
-	"readahead scheduler",
+	"profile readahead scheduler",
 	"diagnose/report embedding/sim embedding/table embedding/trainset engine scheduler/simulator warm",
 	"cli protocol/gen",
 }

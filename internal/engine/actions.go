@@ -60,6 +60,14 @@ func (e *Engine) updateBoard(a *scheduler.Actions) {
 	}
 }
 
+// publish is for the parts whose slots are no business of the scheduler's.
+func (e *Engine) publish(key protocol.Key, slot protocol.Slot) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.board.Publish(key, slot)
+	e.board.Wake(key)
+}
+
 // setWord writes only a change, since the job reads the word's cache line at every open.
 func setWord(word *atomic.Uint32, value uint32) {
 	if word.Load() != value {

@@ -59,7 +59,7 @@ func Run(ctx context.Context, board *protocol.Board, listener *net.UnixListener,
 
 func newEngine(ctx context.Context, board *protocol.Board, options fetch.Options) *Engine {
 	e := &Engine{ctx: ctx, board: board, workers: newWorkers(ctx)}
-	e.parts = newParts(board, options, callbacks{note: notesTo(board), news: e.takeNews, quiet: e.quiet})
+	e.parts = newParts(ctx, board, options, callbacks{note: notesTo(board), news: e.takeNews, quiet: e.quiet, publish: e.publish})
 	e.mu.scheduler = newScheduler(board, &options.Settings)
 	e.mu.cancels, e.mu.owners = map[*scheduler.Task]context.CancelFunc{}, map[int32]struct{}{}
 	e.measureMemory()

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/predict"
+	"gofetch/internal/profile"
 	"gofetch/internal/protocol"
 	"gofetch/internal/scheduler"
 )
@@ -19,7 +20,7 @@ const pieceSize = 512
 // handle takes one event from the ring. It needs the lock.
 func (e *Engine) handle(event *protocol.Event) {
 	switch event.Kind {
-	case protocol.Ask, protocol.Damaged, protocol.Opened, protocol.Used, protocol.Holding, protocol.Using:
+	case protocol.Ask, protocol.Damaged, protocol.Opened, protocol.Used, protocol.Holding, protocol.Using, protocol.Listing, protocol.Looked:
 		if protocol.ValidPath(event.Text) {
 			e.handleFile(event)
 		}
@@ -57,7 +58,18 @@ func (e *Engine) handleFile(event *protocol.Event) {
 		e.readahead.Holding(event)
 	case protocol.Using:
 		e.readahead.Using(event.Text, event.A, event.B)
+	case protocol.Listing:
+		e.folders.Handle(event)
+		e.profile.Saw(profile.List, event.Text, event.PID)
+	case protocol.Looked:
+		if event.A&protocol.Missed == 0 {
+			e.profile.Saw(profile.Look, event.Text, event.PID)
+		}
+		if !protocol.NotData(event.Text) {
+			e.folders.Handle(event)
+		}
 	case protocol.Opened:
+		e.profile.Saw(profile.Open, event.Text, event.PID)
 		report := e.step(scheduler.Opened{Path: event.Text, How: event.A, PID: event.PID, FD: int32(event.B)})
 		if report.Data {
 			e.meter.Opened(event, report.Planned, report.AtSource)

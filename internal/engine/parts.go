@@ -9,8 +9,10 @@ import (
 	"gofetch/internal/config"
 	"gofetch/internal/diagnose/measure"
 	"gofetch/internal/fetch"
+	"gofetch/internal/folders"
 	"gofetch/internal/host"
 	"gofetch/internal/predict"
+	"gofetch/internal/profile"
 	"gofetch/internal/protocol"
 	"gofetch/internal/readahead"
 	"gofetch/internal/scheduler"
@@ -21,6 +23,8 @@ import (
 type parts struct {
 	fetcher    *fetch.Fetcher
 	readahead  *readahead.Reader
+	folders    *folders.Lister
+	profile    *profile.Keeper
 	samples    *samples.Keeper
 	predictors *predict.Runner
 	recorder   *trace.Recorder
@@ -33,12 +37,13 @@ type parts struct {
 
 // callbacks are how the parts reach the rest of the engine.
 type callbacks struct {
-	note  func(string)
-	news  func([]predict.Guess)
-	quiet func() bool
+	note    func(string)
+	news    func([]predict.Guess)
+	quiet   func() bool
+	publish func(protocol.Key, protocol.Slot)
 }
 
-func newParts(board *protocol.Board, options fetch.Options, to callbacks) parts {
+func newParts(ctx context.Context, board *protocol.Board, options fetch.Options, to callbacks) parts {
 	s, l := &options.Settings, &options.Settings.Learning
 	options.Board, options.Note = board, to.note
 	var p parts
@@ -47,6 +52,11 @@ func newParts(board *protocol.Board, options fetch.Options, to callbacks) parts 
 	p.readahead = readahead.New(board, readahead.Options{
 		Source: p.fetcher, Cache: p.fetcher, Note: to.note, Quiet: to.quiet,
 		Ignored: func(path string) bool { return s.Metrics.Observe || protocol.NotData(path) || s.Exclude.Match(path) },
+	})
+	ignored := func(path string) bool { return s.Metrics.Observe || s.Exclude.Match(path) }
+	p.folders = folders.New(ctx, board, folders.Options{Source: p.fetcher, Publish: to.publish, Ignored: ignored, Declared: func(string) bool { return false }})
+	p.profile = profile.New(board, profile.Options{
+		Fetcher: p.fetcher, Look: p.folders.Look, List: p.folders.Prepare, Publish: to.publish, Ignored: ignored, Note: to.note,
 	})
 	p.meter = measure.New(board, measure.Options{MaxInflight: int(s.MaxInflight), MaxBandwidth: int64(s.MaxBandwidth), Observe: s.Metrics.Observe})
 
@@ -99,6 +109,8 @@ func (p *parts) start(ctx, afterEvents context.Context) (wait func()) {
 	samplesDone := make(chan struct{})
 	running.Go(func() { p.fetcher.Run(ctx, samplesDone) })
 	running.Go(func() { p.readahead.Run(ctx) })
+	go p.folders.Run() // it may be waiting for a mount that hangs
+	running.Go(func() { p.profile.Run(ctx) })
 	running.Go(func() { p.meter.Run(ctx) })
 	running.Go(func() { p.recorder.Run(afterEvents) })
 	running.Go(func() { p.predictors.Run(afterEvents) })

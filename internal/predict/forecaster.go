@@ -88,7 +88,7 @@ func (f *Forecaster) reset() {
 		add(Markov, func(before []step) follower { return followMarkov(before) })
 		add(Markov, func(before []step) follower { return primed(&numbered{catalog: f.catalog}, before) })
 		if f.options.List != nil {
-			add(Markov, func(before []step) follower { return primed(&walker{catalog: f.catalog, list: f.options.List}, before) })
+			add(Markov, func(before []step) follower { return primed(newWalkers(f.catalog, f.options.List), before) })
 		}
 	}
 	f.earlier = newStreams(followMarkov, func(*markov) {})

@@ -100,6 +100,9 @@ func (b *Board) Revalidate() time.Duration { return time.Duration(b.revalidate) 
 // SetSocket tells the job where to send plans.
 func (b *Board) SetSocket(address string) { setText(b.socket[:], address) }
 
+// SetListings tells the job where listings are.
+func (b *Board) SetListings(path string) { setText(b.listings[:], path) }
+
 // SetCache tells the job where copies are, and fails if the path does not fit.
 func (b *Board) SetCache(dir, copies string) error {
 	setText(b.cacheDir[:], dir)

@@ -16,7 +16,9 @@ type counterBlock struct {
 	Guesses  GuessCounters
 	_        [24*8 - unsafe.Sizeof(GuessCounters{})]byte
 	Measures MeasureCounters
-	_        [144*8 - unsafe.Sizeof(MeasureCounters{})]byte
+	_        [136*8 - unsafe.Sizeof(MeasureCounters{})]byte
+	Folders  FolderCounters
+	_        [8*8 - unsafe.Sizeof(FolderCounters{})]byte
 	Extents  ExtentCounters
 	_        [8*8 - unsafe.Sizeof(ExtentCounters{})]byte
 }
@@ -47,6 +49,9 @@ type Counters struct {
 	InFlight, Depth, Distance  atomic.Int64
 	CacheBytes, CacheBudget    atomic.Int64
 }
+
+// FolderCounters count the listings that the engine has made for the job, and the questions that those have answered.
+type FolderCounters struct{ ListingsMade, ListingsServed, AbsencesServed atomic.Int64 }
 
 // ExtentCounters count the job's reads within large remote files that it has open at their source.
 type ExtentCounters struct {

@@ -19,6 +19,8 @@ const (
 	CopyFolders = 32
 	// CopyMode is the st_mode by which a copy is known.
 	CopyMode = 0o101400
+	// ListingsSize is that of the memory in which an engine keeps listings for the job.
+	ListingsSize = 256 << 20
 	// ChunkLevel is the lowest level of a chunk, which can be mapped. Ranges have lower ones.
 	ChunkLevel = 23
 
@@ -56,6 +58,7 @@ const (
 	Data
 	Ignore
 	Uncached
+	Listed
 )
 
 // Flags qualify a slot's state.
@@ -68,6 +71,8 @@ const (
 	ThroughLink Flags = 1 << iota // the path's last part is a symbolic link
 	Warm                          // the source's pages are in memory
 	Late                          // the data came from the source while the job waited
+	Bulk                          // a listed folder holds a dataset
+	Code                          // the file is no data, and its opens are not counted
 )
 
 // EventKind says what an event reports.
@@ -92,6 +97,8 @@ const (
 	Removing                      // A: the device; B: the inode. The job waits until the engine has closed that file
 	Holding                       // the job reads a large file at its source. A: its version; B: the descriptor, and the holding flags; the text: the path
 	Using                         // the job has used more of such a file. A: bytes; B: separate runs; the text: the path
+	Listing                       // the job begins to read a folder that may be remote. A: the device; the text: its path, without links
+	Looked                        // the job waited for a stat. A: Missed, if there was no such file; the text: the path
 )
 
 // The flags of a Holding event.
@@ -218,6 +225,11 @@ type extent struct {
 	listed         int64
 }
 
+// ListingHead begins a listing. So many bytes of entries follow, and then a table of so many hashes.
+//
+//abi:struct
+type ListingHead struct{ Count, Bytes, Hashes int64 }
+
 // inheritedCopy tells a new program what a descriptor that it has inherited on a copy stands for.
 //
 //abi:struct
@@ -303,6 +315,7 @@ type header struct {
 	wakeWords    [wakeWords]atomic.Uint32
 	socket       [112]byte
 	copies       [1024]byte
+	listings     [64]byte // the path of the engine's listings, once it has begun to make any
 
 	statusFields `abi:"-"`
 }

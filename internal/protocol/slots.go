@@ -36,6 +36,11 @@ func (b *Board) KeyOf(name string) Key {
 	return Key{low, high}
 }
 
+// DeviceKey is the key of all folders on a device.
+func (b *Board) DeviceKey(device uint64) Key {
+	return b.KeyOf(string(binary.LittleEndian.AppendUint64(nil, device)))
+}
+
 // FamilyOf is the key of the files that share a path's folder and suffix.
 func (b *Board) FamilyOf(name string) Key {
 	folder, base := path.Split(name)

@@ -35,6 +35,7 @@ type Totals struct {
 	Rates
 	Latencies Histogram `json:"-"`
 
+	Folders FolderTotals  `json:"folders"`
 	Extents ExtentTotals  `json:"extents"`
 	Decoded DecodedTotals `json:"decoded"`
 	Shared  SharedTotals  `json:"shared"`
@@ -79,7 +80,7 @@ func Read(b *protocol.Board) Status {
 		Planned: c.Planned.Load(), PlannedUnread: c.Unread.Load(), Batches: c.Batches.Load(),
 		WaitSeconds: seconds(&c.LoopWait), OpenWaitSeconds: seconds(&c.OpenWait),
 		Errors: c.Errors.Load(), EventsDropped: c.Dropped.Load(), EngineRestarts: int64(b.Incarnation.Load()) - 1,
-		Extents: extents(&b.Extents), Decoded: decoded(&b.Decoded), Shared: ReadShared(&b.Shared), Guesses: guesses(&b.Guesses),
+		Folders: folders(&b.Folders), Extents: extents(&b.Extents), Decoded: decoded(&b.Decoded), Shared: ReadShared(&b.Shared), Guesses: guesses(&b.Guesses),
 	}
 	measure(b, &s.Totals)
 	s.Totals = s.Since(Totals{})

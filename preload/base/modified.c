@@ -1,7 +1,7 @@
 // A Bloom filter of the files that the job has changed.
 #include "board.h"
 
-enum { BY_BASE_NAME = 1, BY_INODE_NUMBER, DELETED };
+enum { BY_BASE_NAME = 1, BY_INODE_NUMBER, DELETED, FOLDER_BY_NAME, FOLDER_BY_INODE };
 
 static uint64_t bits_of(struct key key) {
     return 1ULL << key.high % 64 | 1ULL << (key.high >> 8) % 64 | 1ULL << (key.high >> 16) % 64;
@@ -54,3 +54,18 @@ bool modified_has(const char *path, const struct slot *slot) {
 void modified_add_deleted(const struct stat *status) { modified_add(pair_key(DELETED, status->st_dev, status->st_ino)); }
 
 bool modified_has_deleted(const struct slot *slot) { return has_key(pair_key(DELETED, slot->device, slot->inode)); }
+
+static struct key folder_name_key(const char *path, size_t length) {
+    const char *slash = memrchr(path, '/', length), *base = slash ? slash + 1 : path;
+    return pair_key(FOLDER_BY_NAME, key_of(base, path + length - base).low, 0);
+}
+
+// Adds a folder whose names the job has changed. On a second mount it has the same base name or inode number.
+void modified_add_folder(const char *path, size_t length, uint64_t inode) {
+    modified_add(folder_name_key(path, length));
+    modified_add(pair_key(FOLDER_BY_INODE, inode, 0));
+}
+
+bool modified_has_folder(const char *path, size_t length, uint64_t inode) {
+    return LOAD(board->changes) && (has_key(folder_name_key(path, length)) || has_key(pair_key(FOLDER_BY_INODE, inode, 0)));
+}

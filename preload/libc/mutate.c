@@ -25,7 +25,10 @@ static struct change changing(int folder, const char *path, bool takes_name) {
 }
 
 // Records a change to the file at a path, if there is one. A write through a link changes no path's meaning.
-void changes_before_write(int folder, const char *path) { changing(folder, path, false); }
+void changes_before_write(int folder, const char *path) {
+    changing(folder, path, false);
+    listing_changed(folder, path);
+}
 
 static struct change renaming(int from_folder, const char *from, int to_folder, const char *to, unsigned flags) {
     struct change moved = changing(from_folder, from, false), replaced = changing(to_folder, to, !(flags & EXCHANGE));
@@ -40,6 +43,12 @@ static struct change renaming(int from_folder, const char *from, int to_folder, 
 static int changed(const struct change *change, int result) {
     if (result == 0 && change->far_reaching) ADD(board->generation, 1);
     if (result == 0 && change->deletes) modified_add_deleted(&change->status);
+    return result;
+}
+
+// Takes the result of a call that makes or removes a name.
+static int named(int folder, const char *path, int result) {
+    if (result == 0) listing_changed(folder, path);
     return result;
 }
 
@@ -64,7 +73,7 @@ static int changed(const struct change *change, int result) {
         int status = call;                                                                                       \
         removal_end(users);                                                                                      \
         while (status < 0 && errno == ENOTEMPTY && removal_await_hidden(folder, path, &deadline)) status = call; \
-        status;                                                                                                  \
+        named(folder, path, status);                                                                             \
     })
 
 WRAP(int, rmdir, const char *path) { return REMOVAL(AT_FDCWD, path, NEXT(rmdir)(path)); }
@@ -73,14 +82,15 @@ WRAP(int, remove, const char *path) CHANGE(UNLINKING(AT_FDCWD, path), REMOVAL(AT
 WRAP(int, unlinkat, int at, const char *path, int flags)
 CHANGE(flags & AT_REMOVEDIR ? NOTHING : UNLINKING(at, path), REMOVAL(at, path, NEXT(unlinkat)(at, path, flags)))
 WRAP(int, rename, const char *from, const char *to)
-CHANGE(renaming(AT_FDCWD, from, AT_FDCWD, to, 0), REMOVAL(AT_FDCWD, to, NEXT(rename)(from, to)))
+CHANGE(renaming(AT_FDCWD, from, AT_FDCWD, to, 0), named(AT_FDCWD, from, REMOVAL(AT_FDCWD, to, NEXT(rename)(from, to))))
 WRAP(int, renameat, int from_at, const char *from, int to_at, const char *to)
-CHANGE(renaming(from_at, from, to_at, to, 0), REMOVAL(to_at, to, NEXT(renameat)(from_at, from, to_at, to)))
+CHANGE(renaming(from_at, from, to_at, to, 0), named(from_at, from, REMOVAL(to_at, to, NEXT(renameat)(from_at, from, to_at, to))))
 WRAP(int, renameat2, int from_at, const char *from, int to_at, const char *to, unsigned flags)
-CHANGE(renaming(from_at, from, to_at, to, flags), REMOVAL(to_at, to, NEXT_OR_SYS(renameat2, from_at, from, to_at, to, flags)))
-WRAP(int, link, const char *from, const char *to) CHANGE(HERE(from), NEXT(link)(from, to))
+CHANGE(renaming(from_at, from, to_at, to, flags),
+       named(from_at, from, REMOVAL(to_at, to, NEXT_OR_SYS(renameat2, from_at, from, to_at, to, flags))))
+WRAP(int, link, const char *from, const char *to) CHANGE(HERE(from), named(AT_FDCWD, to, NEXT(link)(from, to)))
 WRAP(int, linkat, int from_at, const char *from, int to_at, const char *to, int flags)
-CHANGE(AT(from_at, from), NEXT(linkat)(from_at, from, to_at, to, flags))
+CHANGE(AT(from_at, from), named(to_at, to, NEXT(linkat)(from_at, from, to_at, to, flags)))
 WRAP(int, truncate, const char *path, off_t size) CHANGE(HERE(path), NEXT(truncate)(path, size))
 WRAP(int, truncate64, const char *path, off_t size) CHANGE(HERE(path), NEXT(truncate64)(path, size))
 WRAP(int, chmod, const char *path, mode_t mode) CHANGE(HERE(path), NEXT(chmod)(path, mode))

@@ -69,11 +69,18 @@ static int as_source(int result, int fd, struct stat *out, const void *caller) {
 
 static bool of_descriptor(const char *path, int flags) { return flags & AT_EMPTY_PATH && (!path || !*path); }
 
+// A call that no slot answers.
+#define LOOK(folder, pass_on)                                                                        \
+    (listing_lacks(folder, path) ? (errno = ENOENT, -1) : ({                                         \
+        int64_t began = board ? clock_now() : 0;                                                     \
+        listing_after_look(folder, path, began, pass_on);                                            \
+    }))
+
 #define STAT(folder, flags, pass_on)                                                                                     \
     {                                                                                                                    \
         struct slot slot;                                                                                                \
         if (of_descriptor(path, flags)) return as_source(pass_on, folder, out, CALLER);                                  \
-        return out && redirect_stat(folder, path, !((flags) & AT_SYMLINK_NOFOLLOW), &slot) ? fill(out, &slot) : pass_on; \
+        return out && redirect_stat(folder, path, !((flags) & AT_SYMLINK_NOFOLLOW), &slot) ? fill(out, &slot) : LOOK(folder, pass_on); \
     }
 
 // Programs built before glibc 2.33 call the __x forms, which take a version first. A newer glibc hides those
@@ -119,6 +126,7 @@ WRAP(int, statx, int at, const char *path, int flags, unsigned fields, struct ex
     bool plain = out && !(fields & ~BASIC_FIELDS) && !(flags & FORCE_SYNC);
     if (plain && redirect_stat(at, path, !(flags & AT_SYMLINK_NOFOLLOW), &slot)) return fill_extended(out, &slot);
     if (!NEXT(statx)) return errno = ENOSYS, -1;
+    if (!of_descriptor(path, flags) && !(flags & FORCE_SYNC)) return LOOK(at, NEXT(statx)(at, path, flags, fields, out));
     int result = NEXT(statx)(at, path, flags, fields, out);
     if (result != 0 || !of_descriptor(path, flags) || out->mode != COPY_MODE || SYS(fstat, at, &copy) < 0) return result;
     if (stands_in(at, &copy, &slot, CALLER)) return fill_extended(out, &slot);
@@ -131,8 +139,8 @@ static bool readable(int folder, const char *path, int mode) {
     return !(mode & ~R_OK) && redirect_stat(folder, path, true, &slot);
 }
 
-WRAP(int, access, const char *path, int mode) { return readable(AT_FDCWD, path, mode) ? 0 : NEXT(access)(path, mode); }
+WRAP(int, access, const char *path, int mode) { return readable(AT_FDCWD, path, mode) ? 0 : LOOK(AT_FDCWD, NEXT(access)(path, mode)); }
 
 WRAP(int, faccessat, int at, const char *path, int mode, int flags) {
-    return !(flags & ~AT_EACCESS) && readable(at, path, mode) ? 0 : NEXT(faccessat)(at, path, mode, flags);
+    return !(flags & ~AT_EACCESS) && readable(at, path, mode) ? 0 : LOOK(at, NEXT(faccessat)(at, path, mode, flags));
 }

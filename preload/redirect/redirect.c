@@ -125,6 +125,7 @@ static int redirect(struct opening *opening, int folder, const char *path, int f
         if (!usable(&opening->name, &slot, !(flags & O_NOFOLLOW)) || !same_file(folder, path, &slot)) break;
         int fd = copy_open(&opening->name, &slot, flags);
         if (fd >= 0) {
+            opening->code = slot.flags & CODE;
             if (!scouting) ADD(board->counters[COPY_BYTES], slot.size);
             if (LOAD(board->changes) != changes) changes_review();  // another thread's review may have come too early
             return fd;
@@ -174,10 +175,12 @@ int redirect_before_open(struct opening *opening, int folder, const char *path, 
     opening->purpose = UNWATCHED, opening->size = 0;
     if (!board || scouting || !path) return -1;
     changes_notice();
-    if ((flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC) return before_write_open(opening, folder, path, flags), -1;
+    if ((flags & O_ACCMODE) != O_RDONLY || flags & (O_TRUNC | O_CREAT)) return before_write_open(opening, folder, path, flags), -1;
     if (flags & ~PLAIN_FLAGS || !path_normalize(&opening->name, folder, path)) return -1;
     int fd = redirect(opening, folder, path, flags);
-    if (fd >= 0) {
+    if (fd >= 0 && opening->code) {
+        tell(opening, UNKNOWN, fd);
+    } else if (fd >= 0) {
         report(opening, opening->waited ? LATES : HITS, FROM_COPY, fd);
         usage_begin(fd, &opening->name, opening->size);
     } else if (opening->state == NONE || opening->state == UNCACHED) {
@@ -220,6 +223,7 @@ void redirect_after_open(struct opening *opening, int fd) {
     if (opening->purpose == UNWATCHED) return;
     if (opening->purpose == WRITING) {
         changes_record_descriptor(fd, opening->name.length ? opening->name.text : NULL);
+        listing_changed_by_open(fd);
     } else if (opening->purpose == WATCHED) {
         if (ring_has_room()) tell(opening, UNKNOWN, fd);
     } else if (opening->state == LOCAL) {

@@ -15,7 +15,7 @@
 struct opening {
     enum { UNWATCHED, WATCHED, READING, WRITING } purpose;
     enum state state;
-    bool waited, warm;
+    bool waited, warm, code;
     int64_t size;  // of a file whose use may be worth reporting, UNKNOWN_SIZE, or else 0
     struct name name;
 };
@@ -148,6 +148,13 @@ int64_t serving_will_need(struct open_file *file, int fd, int64_t offset, int64_
 void serving_lock(int fd);
 
 static inline bool may_be_served(const struct open_file *file) { return file && LOAD(file->serving.state) != UNSERVABLE; }
+
+// redirect/listings.c
+const struct listing_head *listing_begin(int fd);
+bool listing_lacks(int folder, const char *path);
+int listing_after_look(int folder, const char *path, int64_t began, int result);
+void listing_changed(int folder, const char *path);
+void listing_changed_by_open(int fd);
 
 // redirect/views.c
 bool view_read(const struct extent *chunk, char *to, int64_t length, int64_t offset);

@@ -41,7 +41,7 @@ func Summarize(status stats.Status, exitStatus int, seconds float64) Summary {
 	switch {
 	case status.Failure != "":
 		s.Reason = status.Failure
-	case s.BytesFetched+s.BytesWarmed+s.BytesFromCache+s.FilesFetched+s.Extents.Bytes+s.Extents.OverlaidBytes > 0 && s.Observing == 0:
+	case s.BytesFetched+s.BytesWarmed+s.BytesFromCache+s.FilesFetched+s.Extents.Bytes+s.Extents.OverlaidBytes+s.Folders.Served+s.Folders.Absences > 0 && s.Observing == 0:
 	case status.Attached == 0 && s.Opens+s.Batches+s.Planned == 0: // a recording has only the counts
 		s.Reason = "no process attached: the job is statically linked, lost GoFetch's variables, or cannot reach the board; " + containerHint
 	case s.Observing != 0:
@@ -147,6 +147,12 @@ func (s Summary) moved() string {
 	}
 	if s.BytesWarmed > 0 {
 		parts = append(parts, fmt.Sprintf("loaded %s into memory", Bytes(s.BytesWarmed)))
+	}
+	if s.Folders.Served > 0 {
+		parts = append(parts, fmt.Sprintf("listed %s folders ahead of the job", humanize.Comma(s.Folders.Served)))
+	}
+	if s.Folders.Absences > 0 {
+		parts = append(parts, fmt.Sprintf("knew of %s files that they do not exist", humanize.Comma(s.Folders.Absences)))
 	}
 	return strings.Join(parts, ", ")
 }

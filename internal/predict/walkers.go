@@ -1,0 +1,78 @@
+package predict
+
+import (
+	"path"
+	"slices"
+)
+
+// walkers follows a program that goes through several folders side by side, as through images and their labels.
+// Each such folder has a walker of its own, so a file that only some samples have does no harm.
+type walkers struct {
+	// recent holds the one that was read from last at its end.
+	recent []*strand
+	reads  int
+	turn   int
+}
+
+type strand struct {
+	walker
+	readAt int
+	// interleaved says that the program has come back to it from another.
+	interleaved bool
+}
+
+func newWalkers(c *catalog, list func(string) *Listing) *walkers {
+	return &walkers{recent: []*strand{{walker: walker{catalog: c, list: list}}}}
+}
+
+func (w *walkers) read(s *step) {
+	if s.Length > 0 {
+		return
+	}
+	latest := len(w.recent) - 1
+	at := slices.IndexFunc(w.recent, func(x *strand) bool { return path.Dir(x.last) == path.Dir(s.Path) })
+	var next *strand
+	if at >= 0 {
+		next = w.recent[at]
+		next.interleaved = next.interleaved || at != latest
+		w.recent = slices.Delete(w.recent, at, at+1)
+	} else {
+		// It goes on from the latest strand of its kind, which is kept in case that is not over.
+		for at = latest; at > 0 && path.Ext(w.recent[at].last) != path.Ext(s.Path); at-- {
+		}
+		if path.Ext(w.recent[at].last) != path.Ext(s.Path) {
+			at = latest
+		}
+		next = new(*w.recent[at])
+		w.recent[at].interleaved = false
+		w.recent = w.recent[max(len(w.recent)-periodLimit, 0):]
+	}
+	w.reads++
+	next.read(s)
+	next.readAt, w.recent = w.reads, append(w.recent, next)
+}
+
+func (w *walkers) active(i int) bool {
+	x := w.recent[i]
+	return i == len(w.recent)-1 || x.interleaved && x.chance > 0 && w.reads-x.readAt <= 4*periodLimit
+}
+
+func (w *walkers) rewind() {
+	w.turn = 0
+	for _, x := range w.recent {
+		x.rewind()
+	}
+}
+
+// next takes the strands in turn, starting with the one that has waited longest.
+func (w *walkers) next() (ID, float32) {
+	for range w.recent {
+		i := w.turn % len(w.recent)
+		if w.turn++; w.active(i) {
+			if id, chance := w.recent[i].next(); id != 0 {
+				return id, chance
+			}
+		}
+	}
+	return 0, 0
+}

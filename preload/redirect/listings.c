@@ -1,0 +1,154 @@
+// Answers from the listings that the engine has made ahead of the job: a folder's entries, and that a file does not exist.
+// Outside a dataset each question is answered once, so that a program that waits for a file asks the mount.
+#include "redirect.h"
+
+#include <linux/futex.h>
+#include <sys/sysmacros.h>
+
+#define LISTING_WAIT (SECOND / 5)
+#define SLOW_LOOK (SECOND / 4000)
+#define LEAST_MISSES 3  // with one suffix, that the mount itself has answered
+
+static const char *map_listings(uint64_t id) {
+    static const char *mapped;
+    static uint64_t refused;
+    const char *known = LOAD(mapped);
+    if (known && *(const uint64_t *)known == id) return known;
+    if (LOAD(refused) == id) return NULL;
+    // The path may by now lead to another process's file. An earlier engine's listings stay mapped, for whoever is reading them.
+    struct stat status;
+    bool likely = SYS(newfstatat, AT_FDCWD, board->listings, &status, 0) == 0 && S_ISREG(status.st_mode) && status.st_size == LISTINGS_SIZE;
+    int fd = likely ? SYS(openat, AT_FDCWD, board->listings, O_RDONLY | O_CLOEXEC) : -1;
+    const char *made = fd < 0 ? NULL : sys_map(LISTINGS_SIZE, PROT_READ, MAP_SHARED, fd);
+    if (fd >= 0) SYS(close, fd);
+    if (made && *(const uint64_t *)made == id) return STORE(mapped, made), made;
+    if (made) SYS(munmap, made, LISTINGS_SIZE);
+    STORE(refused, id);
+    return NULL;
+}
+
+static bool first_time(struct key key) {
+    static uint32_t asked[1 << 16];
+    return __atomic_exchange_n(&asked[key.low % COUNT_OF(asked)], key.high | 1, __ATOMIC_RELAXED) != (uint32_t)(key.high | 1);
+}
+
+// The folder's path ends with a slash.
+static const struct listing_head *listing_of(const char *folder, size_t length, enum state state, const struct slot *slot) {
+    if (state != LISTED || !slot_is_fresh(slot, clock_now()) || modified_has_folder(folder, length - 1, slot->inode)) return NULL;
+    const char *listings = map_listings(slot->blocks);
+    return listings ? (const void *)(listings + slot->serial) : NULL;
+}
+
+static void post_at_once(enum event_kind kind, int64_t a, const char *text, size_t length) {
+    if (!ring_has_room() || !ring_post(kind, a, 0, text, length)) return;
+    ADD(board->engine_wake, 1);
+    SYS(futex, &board->engine_wake, FUTEX_WAKE, 1);
+}
+
+// Call as the job begins to read a folder that it has open. Returns the listing to give it, or NULL.
+const struct listing_head *listing_begin(int fd) {
+    struct stat status;
+    struct slot slot;
+    char path[NAME_LIMIT + 2];
+    // No remote file system has a block device.
+    if (!board || scouting || SYS(fstat, fd, &status) < 0 || major(status.st_dev)) return NULL;
+    if (slot_look_up(key_of(&(uint64_t){status.st_dev}, sizeof(uint64_t)), &slot) == LOCAL) return NULL;
+    long length = SYS(readlinkat, AT_FDCWD, fd_path(fd).text, path, NAME_LIMIT);
+    if (length <= 1 || length == NAME_LIMIT || *path != '/' || !strncmp(path, "/proc/", 6)) return NULL;
+    post_at_once(LISTING, status.st_dev, path, length);
+    path[length++] = '/';
+    struct key key = key_of(path, length);
+    uint32_t *wake_word = &board->wake_words[key.high % WAKE_WORDS];
+    enum state state;
+    for (;;) {
+        uint32_t seen = LOAD(*wake_word);
+        state = slot_look_up(key, &slot);
+        int64_t now = clock_now();
+        if (state != PENDING || now - slot.checked > LISTING_WAIT || !board_worth_waiting(now)) break;
+        SYS(futex, wake_word, FUTEX_WAIT, seen, (&(struct timespec){.tv_nsec = LISTING_WAIT / 4}));
+    }
+    if (!first_time(key) && !fetching_sample) return NULL;
+    const struct listing_head *listing = listing_of(path, length, state, &slot);
+    if (!listing || status.st_dev != slot.device || status.st_ino != slot.inode || !slot_same_version(&status, &slot)) return NULL;
+    if (SYS(lseek, fd, 0, SEEK_CUR) != 0) return NULL;
+    ADD(board->counters[LISTINGS_SERVED], 1);
+    return listing;
+}
+
+// internal/folders makes the table. A name that is not ASCII may be listed in another form.
+static bool may_have(const struct listing_head *listing, const char *name) {
+    uint32_t hash = 2166136261;
+    for (; *name; name++) {
+        if (*name & 0x80) return true;
+        hash = (hash ^ (*name | 0x20)) * 16777619;
+    }
+    hash = (hash ^= hash >> 15) ? hash : 1;
+    const uint32_t *table = (const uint32_t *)((const char *)(listing + 1) + listing->bytes);
+    int64_t place = hash % listing->hashes;
+    while (table[place] && table[place] != hash) place = (place + 1) % listing->hashes;
+    return table[place];
+}
+
+// How often this process has found a remote file with the name's suffix missing. Mounts have hidden entries
+// that no listing shows, so a name that has no suffix or begins with a dot has no count.
+static uint32_t *misses_like(const char *path) {
+    static uint32_t misses[251];
+    const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path, *dot = strrchr(base, '.');
+    uint32_t hash = 0;
+    if (!dot || *base == '.' || !dot[1]) return NULL;
+    while (*dot) hash = hash * 31 + *dot++;
+    return &misses[hash % COUNT_OF(misses)];
+}
+
+// Whether a path surely does not exist.
+bool listing_lacks(int folder, const char *path) {
+    if (!board || scouting || !path || !board->listings[0] || (folder != AT_FDCWD && *path != '/')) return false;
+    uint32_t *misses = misses_like(path);
+    struct name name;
+    struct slot slot;
+    if (!misses || LOAD(*misses) < LEAST_MISSES || !path_normalize(&name, folder, path)) return false;
+    const char *base = (char *)memrchr(name.text, '/', name.length) + 1;
+    size_t length = base - name.text;
+    const struct listing_head *listing = listing_of(name.text, length, slot_look_up(key_of(name.text, length), &slot), &slot);
+    if (!listing || strlen(base) > NAME_MAX || may_have(listing, base)) return false;
+    if (!fetching_sample && (!(slot.flags & BULK) || !first_time(name.key))) return false;
+    ADD(board->counters[ABSENCES_SERVED], 1);
+    return true;
+}
+
+// Call with libc's result after a stat or the like that began at the given time. The engine is told of those that took a round trip.
+int listing_after_look(int folder, const char *path, int64_t began, int result) {
+    if (!board || scouting || !path || (result < 0 && errno != ENOENT) || clock_now() - began < SLOW_LOOK) return result;
+    uint32_t *misses = result < 0 ? misses_like(path) : NULL;
+    bool worth_telling = result < 0 ? misses && ADD(*misses, 1) + 1 >= LEAST_MISSES : !fetching_sample;
+    struct name name;
+    if (worth_telling && path_normalize(&name, folder, path)) post_at_once(LOOKED, result < 0 ? MISSED : 0, name.text, name.length);
+    return result;
+}
+
+// Call after the job has made or removed a name. Bucket mounts give a folder no new time for that.
+void listing_changed(int folder, const char *path) {
+    if (!board || scouting || !path || !*path || !board->listings[0]) return;
+    char parent[PATH_MAX] = ".";
+    size_t length = strnlen(path, sizeof parent - 2);
+    while (length > 1 && path[length - 1] == '/') length--;
+    while (length && path[length - 1] != '/') length--;
+    if (length) memcpy(parent, path, length), parent[length] = 0;
+    int fd = SYS(openat, folder, parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct extended_stat status;
+    long real = fd < 0 ? -1 : SYS(readlinkat, AT_FDCWD, fd_path(fd).text, parent, sizeof parent);
+    if (real > 0 && SYS(statx, fd, "", AT_EMPTY_PATH | DONT_SYNC, BASIC_FIELDS, &status) == 0) {
+        if (!status.device_major) modified_add_folder(parent, real, status.inode);
+    } else {
+        ADD(board->generation, 1);
+    }
+    if (fd >= 0) SYS(close, fd);
+}
+
+// The same for a file that has been opened for writing, which may have been made at the far end of a link.
+void listing_changed_by_open(int fd) {
+    char path[PATH_MAX];
+    long length = board->listings[0] ? SYS(readlinkat, AT_FDCWD, fd_path(fd).text, path, sizeof path - 1) : 0;
+    path[length > 0 ? length : 0] = 0;
+    if (*path == '/') listing_changed(AT_FDCWD, path);
+}
