@@ -89,6 +89,15 @@ def test_a_mapped_checkpoint_is_loaded_ahead_and_kept(work, mount, model):
     assert work.run(job(work, body, slow.path), input="").stdout == expected and slow.stats().total.bytes == 0
 
 
+def test_a_copy_that_is_stuck_is_not_waited_for(work, mount, model):
+    slow = mount(model, read=0.002)
+    slow.break_reads("hang", process=ENGINE)
+    with work.start(job(work, "show(torch.load(root + '/model.pt'))", slow.path)) as running:
+        assert running.process.stdout.readline().strip().isdigit()
+        slow.heal()
+        assert "take too long to copy" in running.finish().summary["notes"][0]
+
+
 def test_errors_and_warnings_are_as_without_gofetch(work, mount, model):
     body = """
         import traceback

@@ -48,7 +48,7 @@ func (e *Engine) handle(event *protocol.Event) {
 func (e *Engine) handleFile(event *protocol.Event) {
 	switch event.Kind {
 	case protocol.Ask:
-		e.step(scheduler.Asked{Path: event.Text, Began: event.B, Lookup: event.A&protocol.Unknown != 0, Entire: event.A&protocol.Entire != 0})
+		e.step(scheduler.Asked{Path: event.Text, Began: event.B, Lookup: event.A&protocol.Unknown != 0, Entire: event.A&protocol.Entire != 0 && !e.throttled})
 	case protocol.Damaged:
 		e.step(scheduler.Asked{Path: event.Text, Began: event.B, Damaged: uint64(event.A)})
 	case protocol.Used:

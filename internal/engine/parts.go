@@ -29,6 +29,8 @@ type parts struct {
 	// measureMemory divides the memory that is left among them, and puts the budget on the board.
 	measureMemory func()
 	observing     bool
+	// throttled says that the job reads faster than the engine may.
+	throttled bool
 }
 
 // callbacks are how the parts reach the rest of the engine.
@@ -43,7 +45,7 @@ func newParts(board *protocol.Board, options fetch.Options, to callbacks) parts 
 	options.Board, options.Note = board, to.note
 	var p parts
 	options.InUse = func(path string) bool { return p.readahead.Holds(path) }
-	p = parts{fetcher: fetch.New(options), note: to.note, observing: s.Metrics.Observe}
+	p = parts{fetcher: fetch.New(options), note: to.note, observing: s.Metrics.Observe, throttled: s.MaxBandwidth > 0}
 	p.readahead = readahead.New(board, readahead.Options{
 		Source: p.fetcher, Cache: p.fetcher, Note: to.note, Quiet: to.quiet,
 		Ignored: func(path string) bool { return s.Metrics.Observe || protocol.NotData(path) || s.Exclude.Match(path) },
@@ -110,6 +112,11 @@ func (p *parts) start(ctx, afterEvents context.Context) (wait func()) {
 	go func() {
 		for ticks := time.Tick(2 * scheduler.TickEvery); ctx.Err() == nil; <-ticks {
 			p.measureMemory()
+		}
+	}()
+	go func() {
+		for ticks := time.Tick(scheduler.TickEvery / 2); ctx.Err() == nil; <-ticks {
+			p.fetcher.CheckMounts()
 		}
 	}()
 	return running.Wait

@@ -63,21 +63,6 @@ func extentKey(file *source.File, offset, length int64) disk.Key {
 	return disk.KeyOf(fmt.Sprintf("%s\x00%d\x00%d", file.Name, offset, length))
 }
 
-// list tells the job of a file's extents. Its descriptors are compared with the source's attributes once in each eighth of the file's age.
-func (t *task) list(file *source.File, all ...protocol.Extent) {
-	if t.extents == nil || file.IsObject() {
-		return
-	}
-	trust, flags := time.Duration(0), protocol.ServingFlags(0)
-	if time.Since(time.Unix(0, file.Stat.Modified)) >= source.StillAfter {
-		trust = min(max(time.Since(time.Unix(0, file.Stat.Changed))/8, 0), time.Duration(t.settings.Revalidate))
-	}
-	if keeps := t.mounts.of(&file.Place).keeping.Load(); file.Mount.IsFUSE() && (keeps == nil || !*keeps) {
-		flags = protocol.AskServer
-	}
-	t.extents.List(t.board.VersionOf(&file.Stat), trust, protocol.AskServer, flags, all...)
-}
-
 // findChunks lists the chunks that the cache has, and returns the offsets of those that it lacks.
 func (t *task) findChunks(from route, file *source.File) (missing []int64, err error) {
 	size, step := file.Stat.Size, ChunkSize(file.Stat.Size)
@@ -200,6 +185,7 @@ func (t *task) completeChunks(ctx context.Context, from route, file *source.File
 		switch err = t.copyRun(ctx, from, file, missing[0], missing[0]+4*RunSize(file), nil); {
 		case errors.Is(err, disk.ErrBusy):
 			time.Sleep(20 * time.Millisecond)
+			t.progress(0)
 		case err != nil:
 			return err
 		}
@@ -273,7 +259,8 @@ func (f *Fetcher) FindChunks(ctx context.Context, file *source.File) (missing []
 			t.doneWith(found.Lease)
 			return nil
 		}
-		if missing, err = t.findChunks(from, file); err == nil && found.Coming {
+		missing, err = t.findChunks(from, file)
+		if t.withdraw(file, missing); err == nil && found.Coming {
 			return disk.ErrBusy
 		}
 		return err

@@ -171,7 +171,7 @@ func (t *task) acquire(ctx context.Context, from route) (got obtained, err error
 			t.databases.Store(contents, err)
 		}
 	}()
-	begun := false
+	begun, toldAt := false, time.Now()
 	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		lease, writer, err := t.store.Acquire(request)
 		if !begun && (writer != nil || errors.Is(err, disk.ErrBusy) || errors.Is(err, disk.ErrWouldEvict)) {
@@ -197,7 +197,10 @@ func (t *task) acquire(ctx context.Context, from route) (got obtained, err error
 			return got, err
 		}
 		x.dropHead() // the fetch that is waited for may need its place within the limits
-		got.waited = true
+		if got.waited = true; time.Since(toldAt) > time.Second {
+			toldAt = time.Now()
+			t.progress(0) // the other engine gives up a copy that is stuck
+		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():

@@ -40,7 +40,7 @@ type task struct {
 
 // Fetch checks a file and brings it as near as the request allows. If ctx ends, no partial copy is left.
 //
-// Unless progress is nil, it is called with 0 when the reading of a remote source begins, and then
+// Unless progress is nil, it is called with 0 when the reading of a remote source begins or another's is waited for, and
 // with each number of bytes read, from several goroutines. A Warm also reports what it loads from this machine.
 func (f *Fetcher) Fetch(ctx context.Context, r Request, progress func(bytes int64)) Result {
 	if progress == nil {

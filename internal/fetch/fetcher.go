@@ -78,6 +78,7 @@ type Fetcher struct {
 	limits  *source.Limits
 	posix   source.Mounts
 	open    *openfiles.Registry
+	listed  listedMounts
 	mounts  mounts
 	folders *s3.Folders
 	shared  *shared.Tier
@@ -108,6 +109,7 @@ func New(o Options) *Fetcher {
 	if f.note == nil {
 		f.note = func(string) {}
 	}
+	f.listed.byDevice = map[uint64]source.Place{}
 	f.mounts.init(o.Settings, o.AllRemote)
 	if o.InUse != nil {
 		// The lane that asks has its place within the limits already.

@@ -65,6 +65,15 @@ func place(set []extent, matches func(*extent) bool) (e *extent, found bool) {
 	return e, false
 }
 
+func (x Extent) level() uint16 { return uint16(max(bits.Len64(uint64(max(x.Cell, x.Length)-1)), 1)) }
+
+func (t *Extents) placeFor(version uint64, x Extent) (e *extent, found bool) {
+	level := x.level()
+	return place(t.set(version, level, x.Offset>>level), func(e *extent) bool {
+		return e.version == version && e.level == level && e.offset == x.Offset && e.length == x.Length
+	})
+}
+
 func (e *extent) write(change func()) {
 	odd := e.sequence.Load() | 1 // it is odd already if an engine died here
 	e.sequence.Store(odd)
@@ -100,10 +109,8 @@ func (t *Extents) List(version uint64, trust time.Duration, mask, flags ServingF
 	defer t.mu.Unlock()
 	levels, news := int64(0), false
 	for _, x := range all {
-		level := uint16(max(bits.Len64(uint64(max(x.Cell, x.Length)-1)), 1))
-		e, found := place(t.set(version, level, x.Offset>>level), func(e *extent) bool {
-			return e.version == version && e.level == level && e.offset == x.Offset && e.length == x.Length
-		})
+		level := x.level()
+		e, found := t.placeFor(version, x)
 		levels, news = levels|1<<level, news || x.Cell > 0 && (!found || e.serial != x.Serial)
 		e.write(func() {
 			e.version, e.level, e.flags, e.offset, e.length, e.serial = version, level, 0, x.Offset, x.Length, x.Serial
@@ -121,6 +128,28 @@ func (t *Extents) SetFlags(version uint64, mask, flags ServingFlags) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.updateFile(version, mask, flags, func(*extent) {})
+}
+
+// Withdraw takes a chunk off the list, if it is on it.
+func (t *Extents) Withdraw(version uint64, x Extent) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e, found := t.placeFor(version, x); found {
+		e.write(func() { e.version = 0 })
+		e.listed = 0
+	}
+}
+
+// Clear empties the table.
+func (t *Extents) Clear() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i := range t.board.extents {
+		if e := &t.board.extents[i]; e.version != 0 {
+			e.write(func() { e.version = 0 })
+			e.listed = 0
+		}
+	}
 }
 
 // HasChunk reports whether a listed chunk holds an offset.

@@ -43,19 +43,28 @@ func (f *file) hasChunk(offset int64) bool {
 }
 
 // introduce gives the job's version of the file its entry on the board, with the chunks that the cache has.
-func (f *file) introduce(version uint64) {
+func (f *file) introduce(version uint64, again bool) {
 	defer f.release()
+	r := f.reader
 	var flags protocol.ServingFlags
 	switch {
-	case f.stat() != nil, !f.remote:
+	case f.stat() != nil:
+	case !f.remote:
 		flags = protocol.Never
-	case version != f.reader.board.VersionOf(&f.info.Stat):
-		flags = protocol.Never
-		f.cancel() // it has changed, or the path means another file to the job
+	case version == r.board.VersionOf(&f.info.Stat):
+		_, _ = r.options.Cache.FindChunks(f.ctx, &f.info) // a failure has been counted
+	case again:
+		flags = protocol.Never // the path means another file to the job, or the file keeps changing
 	default:
-		_, _ = f.reader.options.Cache.FindChunks(f.ctx, &f.info) // a failure has been counted
+		r.mu.Lock()
+		f.forget()
+		anew := r.file(f.path)
+		anew.users++
+		r.mu.Unlock()
+		anew.introduce(version, true)
+		return
 	}
-	f.reader.options.Cache.Extents().SetFlags(version, protocol.Never, flags)
+	r.options.Cache.Extents().SetFlags(version, protocol.Never, flags)
 }
 
 // chunks copies a file to the disk. Only the goroutine that watches the file calls its methods.
@@ -63,9 +72,9 @@ type chunks struct {
 	file    *file
 	missing []int64 // offsets, as of foundAt
 	foundAt time.Time
-	// busy says that a whole copy is being made, and refused that there are to be no chunks.
-	busy    bool
-	refused atomic.Bool
+	// busy says that a whole copy is being made, and failedAt is when a run last failed, by the board's clock.
+	busy     bool
+	failedAt atomic.Int64
 	// counted says that the file is in Reader.wanted, and kept is its part of Reader.kept.
 	counted bool
 	kept    atomic.Int64
@@ -76,10 +85,10 @@ type chunks struct {
 // possible reports whether the file can be read from chunks, and keeps the board's list of them fresh.
 func (c *chunks) possible(ctx context.Context) bool {
 	f, r := c.file, c.file.reader
-	if !f.remote || c.refused.Load() || r.options.Cache == nil {
+	if !f.remote || c.resting() || r.options.Cache == nil {
 		return false
 	}
-	if time.Since(c.foundAt) < findEvery {
+	if since := time.Since(c.foundAt); since < findEvery || since < 10*findEvery && len(c.missing) == 0 && !c.busy && f.hasChunk(0) {
 		return true
 	}
 	missing, err := r.options.Cache.FindChunks(ctx, &f.info)
@@ -95,6 +104,12 @@ func (c *chunks) possible(ctx context.Context) bool {
 		r.wanted.Add(f.size())
 	}
 	return true
+}
+
+// resting reports whether a run has lately failed, as for want of room.
+func (c *chunks) resting() bool {
+	at := c.failedAt.Load()
+	return at != 0 && protocol.Now()-at < int64(idleAfter)
 }
 
 func (c *chunks) keep(bytes int64) {
@@ -135,7 +150,7 @@ func (c *chunks) fill(ctx context.Context, missing []int64, paying *account) {
 		if err != nil {
 			return
 		}
-		if c.refused.Load() || r.kept.Load()+length > r.diskRoom() {
+		if c.resting() || r.kept.Load()+length > r.diskRoom() {
 			done()
 			paying.refund(length)
 			return
@@ -149,7 +164,7 @@ func (c *chunks) fill(ctx context.Context, missing []int64, paying *account) {
 			case errors.Is(err, disk.ErrBusy):
 				paying.refund(length)
 			case ctx.Err() == nil:
-				c.refused.Store(true)
+				c.failedAt.Store(protocol.Now())
 			}
 		})
 	}

@@ -125,7 +125,7 @@ func (r *Reader) Holding(event *protocol.Event) {
 	if version != f.introduced || time.Since(f.introducedAt) > findEvery {
 		f.introduced, f.introducedAt = version, time.Now()
 		f.users++
-		go f.introduce(version)
+		go f.introduce(version, false)
 	}
 	f.hold(int(event.PID), int(event.B%protocol.ForSamples))
 }

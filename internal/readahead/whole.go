@@ -15,6 +15,8 @@ const (
 	// sampleBytes is about what a sample makes the job read from a file that is not in memory.
 	sampleBytes = 128 << 10
 
+	// A file that is opened once, with no plan, may only be glanced at. Its use counts in full after provenAfter.
+	provenAfter = 4 * time.Second
 	// scatteredRun is the longest run of a reader to whom the disk's readahead is of no use.
 	scatteredRun = 256 << 10
 
@@ -46,7 +48,7 @@ type round struct {
 	account account
 	stop    func() // nil until the lanes have started
 	// filledAt is when the copying of chunks was last started.
-	filledAt time.Time
+	began, filledAt time.Time
 }
 
 // advance measures the job's use, lets the loading go as far as that pays for, and reports whether anything is going on.
@@ -104,6 +106,9 @@ func (w *whole) advanceToDisk(ctx context.Context, job jobUse) (active bool) {
 	terms := terms{use: max(use, job.bytes), size: f.size()}
 	if c.fit() {
 		terms.use, terms.planned, terms.eager = max(use, job.bytes+job.runs*sampleBytes), job.planned, true
+		if lasted := float64(time.Since(r.began)) / float64(provenAfter); !job.planned && job.opens < frequentOpens && lasted < 1 {
+			terms.use = int64(float64(terms.use) * lasted * lasted)
+		}
 	} else if job.planned {
 		w.noteSize()
 	}
@@ -184,7 +189,7 @@ func (w *whole) awaitsOpens(job jobUse) bool {
 
 func (w *whole) newRound(carried int64) *round {
 	f := w.file
-	r := &round{carried: carried, samples: f.reader.board.Counters.Samples.Load(), opens: f.jobUse().opens}
+	r := &round{began: time.Now(), carried: carried, samples: f.reader.board.Counters.Samples.Load(), opens: f.jobUse().opens}
 	r.account.allowance = &f.reader.allowance
 	for i := 0; f.view != nil && i < len(f.spots.states); i++ {
 		r.before = append(r.before, f.view.Resident(f.spots.offset(i), step))

@@ -41,6 +41,8 @@ type Task struct {
 	checkedAt int64
 	// read is the bytes so far, of which the first came at firstBytesAt.
 	read, firstRead, firstBytesAt int64
+	// movedAt is when it last showed a sign of life.
+	movedAt int64
 	// estimate was taken from its tactic's account in advance.
 	estimate int64
 	// unwanted says that nothing held its file at the last tick.
@@ -186,7 +188,7 @@ func (s *Scheduler) progressed(in Progress) {
 	if t.file.task != t {
 		return
 	}
-	if in.Bytes == 0 {
+	if t.movedAt = s.at.Now; in.Bytes == 0 {
 		s.publishFamily(t.file.family, protocol.Data) // so that the job's reads count as misses if this fetch never ends
 		return
 	}
@@ -218,7 +220,8 @@ func (s *Scheduler) tickTasks() {
 
 func (s *Scheduler) tooSlowToAwait(t *Task) bool {
 	if t.file.entire {
-		return false // the job needs every byte before it can go on, and would read them more slowly itself
+		// The job needs every byte before it can go on, and would read them more slowly itself.
+		return s.since(max(t.Began, t.movedAt)) > mostPatience
 	}
 	patience := min(max(s.since(s.tasks.firstAt)/20, leastPatience), mostPatience)
 	if 2*t.read >= t.Request.MaxSize {

@@ -3,7 +3,7 @@
 
 #include <linux/futex.h>
 
-#define ENTRY_WAIT SECOND
+#define ENTRY_WAIT (3 * SECOND)
 
 // Extents are listed under all that shows which bytes a file has, so they need no withdrawing when it changes.
 uint64_t extent_version(const struct slot *source) {

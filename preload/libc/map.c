@@ -63,15 +63,13 @@ WRAP(int, munmap, void *start, size_t length) {
     return result;
 }
 
-// The kernel resizes only what is one mapping.
+// The kernel resizes only what is one mapping, and a chunk that grew would fault past its end.
 WRAP(void *, mremap, void *start, size_t length, size_t new_length, int flags, ...) {
     va_list rest;
     va_start(rest, flags);
     void *target = flags & ~MREMAP_MAYMOVE ? va_arg(rest, void *) : NULL;
     va_end(rest);
-    struct mapping *mapping = LOAD(overlays_wanted) ? mapping_at((uintptr_t)start) : NULL;
-    struct open_file *file = mapping ? LOAD(mapping->file) : NULL;
-    if (file) overlays_remove(file, AT_FDCWD, file->path);
+    if (LOAD(overlays_wanted) && !overlays_leave((uintptr_t)start, length) && new_length > length) return errno = ENOMEM, MAP_FAILED;
     __auto_type next = NEXT_IF_RESOLVED(mremap);
     return next ? next(start, length, new_length, flags, target) : (void *)as_libc(SYS(mremap, start, length, new_length, flags, target));
 }

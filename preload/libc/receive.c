@@ -23,5 +23,6 @@ WRAP(int, sem_timedwait, void *semaphore, const struct timespec *until) RECEIVE(
 WRAP(int, nanosleep, const struct timespec *time, struct timespec *left) RECEIVE(NEXT(nanosleep)(time, left))
 WRAP(int, clock_nanosleep, clockid_t clock, int flags, const struct timespec *time, struct timespec *left)
 RECEIVE(NEXT(clock_nanosleep)(clock, flags, time, left))
+WRAP(int, poll, void *files, unsigned long count, int time) RECEIVE(NEXT(poll)(files, count, time))
 WRAP(int, select, int count, void *reading, void *writing, void *failing, void *time)
 RECEIVE(NEXT(select)(count, reading, writing, failing, time))

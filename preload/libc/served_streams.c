@@ -88,8 +88,11 @@ bool stream_seek(struct open_file *file, FILE *stream, int64_t offset, int whenc
     flockfile(stream);
     int64_t here = prepare(file, stream) && is_plain(stream) ? ftello(stream) : -1, target = offset;
     bool done = here >= 0 && (whence == SEEK_SET || !__builtin_add_overflow(here, offset, &target)) && target >= 0;
-    if (done && target >= here - (stream->_IO_read_ptr - stream->_IO_read_base) && target < here + (stream->_IO_read_end - stream->_IO_read_ptr)) {
-        stream->_IO_read_ptr += target - here;
+    // The buffer's place in the file is known only while libc has a record of the offset, which another process may have moved.
+    int64_t end = stream->_offset, start = end - (stream->_IO_read_end - stream->_IO_read_base);
+    if (done && end != UNKNOWN_OFFSET && target >= start && target < end) {
+        done = SYS(lseek, stream->_fileno, end, SEEK_SET) == end;
+        if (done) stream->_IO_read_ptr = stream->_IO_read_base + (target - start);
     } else if (done && (done = SYS(lseek, stream->_fileno, target, SEEK_SET) == target)) {
         set_buffered(stream, 0);
         stream->_offset = target;

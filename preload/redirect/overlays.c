@@ -7,7 +7,7 @@
 
 #define REVIEW_PAUSE (SECOND / 50)
 #define MEASURE_PAUSE (SECOND / 4)
-#define CHECKS_A_REVIEW 8  // files, since each may cost a round trip
+#define CHECKS_A_REVIEW 2  // files, since each may cost a round trip
 #define RECOUNT_AFTER 2048
 
 uint32_t overlays_wanted;
@@ -85,6 +85,11 @@ static void cover(const struct mapping *mapping, const struct maps_entry *stretc
     uint64_t levels = (uint64_t)entry->offset >> CHUNK_LEVEL << CHUNK_LEVEL;
     int64_t least = levels & -levels, end = stretch->offset + (stretch->end - stretch->start);
     struct extent chunk;
+    // A private, writable mapping may have to keep its chunks when the file changes, and must then not show two versions.
+    for (int64_t at = stretch->offset; !stretch->shared && stretch->protection & PROT_WRITE && at < end && at < file->source.size;) {
+        if (!extent_at(entry, at, CHUNK_LEVEL, &chunk)) return;
+        at = chunk.offset + chunk.length;
+    }
     for (int64_t at = stretch->offset; least && at < end && at < file->source.size;) {
         if (!extent_at(entry, at, CHUNK_LEVEL, &chunk)) {
             at = (at / least + 1) * least;
@@ -176,6 +181,31 @@ void overlays_remove(struct open_file *file, int folder, const char *path) {
     SYS(close, removal.source);
 }
 
+struct search {
+    uintptr_t start, end;
+    uint64_t version;  // of a chunk in between, or 0
+};
+
+static void find_chunk(const struct maps_entry *entry, void *context) {
+    struct search *search = context;
+    const struct known_chunk *chunk = entry->start < search->end && entry->end > search->start ? known_chunk(mapping_serial(entry), false) : NULL;
+    if (chunk) search->version = chunk->version;
+}
+
+// Removes the chunks of the file that is mapped at an address, and returns whether none is left there.
+bool overlays_leave(uintptr_t start, size_t length) {
+    KEEP_ERRNO;
+    struct search before = {start, start + length, 0}, after = before;
+    struct mapping *mapping = mapping_at(start);
+    struct open_file *file = mapping ? LOAD(mapping->file) : NULL;
+    if (file) overlays_remove(file, AT_FDCWD, file->path);
+    maps_each(find_chunk, &before);
+    for (int cursor = 0; before.version && (file = file_next(&cursor));)
+        if (file->serving.version == before.version) overlays_remove(file, AT_FDCWD, file->path);
+    if (before.version) maps_each(find_chunk, &after);
+    return !after.version;
+}
+
 // Call as the job makes or removes a mapping.
 void overlays_count_mappings(int change) {
     if (!LOAD(mappings.limit) || ADD(mappings.since, change) < RECOUNT_AFTER) return;
@@ -248,7 +278,7 @@ static void review_all(bool urgent) {
     gate_open(&signals);
 }
 
-// Reviews take at most a twentieth of a thread's time, unless the job keeps changing files.
+// Reviews take at most a fortieth of a thread's time, unless the job keeps changing files.
 void overlays_review_if_due(void) {
     uint32_t changes = LOAD(board->changes);
     int64_t began = clock_now();
@@ -261,7 +291,7 @@ void overlays_review_if_due(void) {
     review_all(urgent);
     int64_t took = clock_now() - began;
     STORE(changes_reviewed, changes);
-    STORE(review_at, began + (20 * took < REVIEW_PAUSE ? REVIEW_PAUSE : 20 * took < SECOND ? 20 * took : SECOND));
+    STORE(review_at, began + (40 * took < REVIEW_PAUSE ? REVIEW_PAUSE : 40 * took < 10 * SECOND ? 40 * took : 10 * SECOND));
     if (!busy) STORE(reviewing, false);
 }
 

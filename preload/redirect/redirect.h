@@ -158,6 +158,7 @@ extern uint32_t overlays_wanted;  // 0 unless this process has a mapping that ch
 void overlays_begin(struct open_file *file, int fd, const struct maps_entry *made);
 void overlays_review_if_due(void);
 void overlays_remove(struct open_file *file, int folder, const char *path);
+bool overlays_leave(uintptr_t start, size_t length);
 void overlays_count_mappings(int change);
 void overlays_count_use(struct open_file *file, int64_t touched);
 

@@ -77,7 +77,8 @@ bool serving_check(struct open_file *file, int fd, const struct extent *entry) {
     __auto_type ask = &asks[(entry->version >> 1) % COUNT_OF(asks)];
     int64_t now = clock_now();
     uint32_t unfollowed = LOAD(board->unfollowed);
-    bool trusted = file->checked && file->unfollowed == unfollowed && now - file->checked < (entry->length < SECOND ? entry->length : SECOND);
+    bool trusted = file->checked && file->unfollowed == unfollowed && now - file->checked < entry->length;
+    if (fd >= 0 && now - file->checked >= SECOND) trusted = false;
     if (trusted && fd < 0) return true;
     bool asking = entry->flags & ASK_SERVER && !file->serving.asked && (ask->version != entry->version || now - ask->at >= entry->length);
     struct slot current, *known = &file->source;

@@ -4,6 +4,7 @@
 
 #define HOT_READS 64
 #define LONGEST_READ (32 << 10)
+#define MOST_BYTES (256 << 20)  // since the pages that are read count as the process's own
 #define CHANGING 1  // as a serial number
 
 static struct view {
@@ -14,7 +15,7 @@ static struct view {
     int64_t length;
 } views[1024];
 
-static uint32_t view_count;
+static int64_t viewed;
 static bool refused;
 
 static bool swap_serial(struct view *view, uint64_t from, uint64_t to) {
@@ -22,14 +23,14 @@ static bool swap_serial(struct view *view, uint64_t from, uint64_t to) {
 }
 
 static void add(struct view *view, const struct extent *chunk) {
-    if (++view->reads % HOT_READS || !files_are_own() || !swap_serial(view, 0, CHANGING)) return;
+    if (++view->reads % HOT_READS || LOAD(viewed) + chunk->length > MOST_BYTES || !files_are_own() || !swap_serial(view, 0, CHANGING)) return;
     int fd = copy_open_serial(chunk->serial, O_RDONLY | O_CLOEXEC);
     struct stat copy;
     bool whole = fd >= 0 && SYS(fstat, fd, &copy) == 0 && copy.st_size == chunk->length;
     view->start = whole ? sys_map(chunk->length, PROT_READ, MAP_SHARED, fd) : NULL;
     view->version = chunk->version, view->length = chunk->length;
     if (fd >= 0) SYS(close, fd);
-    if (view->start) ADD(view_count, 1);
+    if (view->start) ADD(viewed, chunk->length);
     STORE(view->serial, view->start ? chunk->serial : 0);
 }
 
@@ -48,12 +49,12 @@ bool view_read(const struct extent *chunk, char *to, int64_t length, int64_t off
 
 // Call when a file is closed, since a chunk that is mapped cannot be evicted.
 void views_remove(uint64_t version) {
-    for (struct view *view = views; LOAD(view_count) && view < views + COUNT_OF(views); view++) {
+    for (struct view *view = views; LOAD(viewed) && view < views + COUNT_OF(views); view++) {
         uint64_t serial = LOAD(view->serial);
         if (serial <= CHANGING || view->version != version || !swap_serial(view, serial, CHANGING)) continue;
         ADD(view->removals, 1);
         SYS(munmap, view->start, view->length);
-        ADD(view_count, -1);
+        ADD(viewed, -view->length);
         STORE(view->serial, 0);
     }
 }

@@ -188,7 +188,7 @@ class Job:
         size, buffer = os.stat(self.path(name)).st_size, ctypes.create_string_buffer(1 << 17)
         stream = ctypes.c_void_p(libc.fopen(os.fsencode(self.path(name)), b"rb"))
         for _ in range(60):
-            match draw.randrange(7):
+            match draw.randrange(8):
                 case 0:
                     seen.append(libc.fseek(stream, ctypes.c_long(place(draw, size)), os.SEEK_SET))
                 case 1:
@@ -203,6 +203,10 @@ class Job:
                     seen.append(libc.fgetc(stream))
                 case 6:
                     seen += [libc.ungetc(libc.fgetc(stream) ^ draw.randrange(2), stream), libc.fgetc(stream)]
+                case 7:
+                    libc.fflush(stream)
+                    seen.append(os.read(libc.fileno(stream), draw.choice([0, 50])))
+                    seen.append(libc.fseek(stream, ctypes.c_long(libc.ftell(stream) // 100 * 100), os.SEEK_SET))
             seen += [libc.ftell(stream), libc.feof(stream)]
         libc.fclose(stream)
         return zlib.crc32(repr(seen).encode())
