@@ -168,5 +168,7 @@ func (b *builder) checkGuessedTables() error {
 		return errors.New("the first of its two columns never repeats, so it is hardly a table; " +
 			"choose the ids with --column 2, and add --table-column 1 if it is one")
 	}
+	b.note("its two columns have no names, so they were read as `table id` pairs; " +
+		"if the ids are one column alone, choose it with --column 1 or --column 2")
 	return nil
 }
