@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -48,7 +49,7 @@ func parseFile(text []byte) (map[string][]string, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return p.values, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%w; YAML takes `key: value` lines with plain spaces, not tabs or no-break spaces", err)
+			return nil, syntaxError(text, err)
 		}
 		for _, top := range document.Content {
 			if err := p.section("", top); err != nil {
@@ -56,6 +57,23 @@ func parseFile(text []byte) (map[string][]string, error) {
 			}
 		}
 	}
+}
+
+// unquoted matches a value that YAML takes for an alias, a mapping or a list, and a user for a pattern or a variable.
+var unquoted = regexp.MustCompile(`(?:^\s*- +|: +\[? *|[,[] *)(\*(?:\{[^\s{}]*\}|[^\s,\]}])*|\{[^\s{}:]*\}[^\s,\]]+|\[[^\s[\]]*\][^\s,\]}]+|\$\{\w+\}[^\s,\]}]*)`)
+
+// syntaxError adds the likely cause to an error of YAML's.
+func syntaxError(text []byte, err error) error {
+	for i, line := range strings.Split(string(text), "\n") {
+		if strings.HasPrefix(line, "```") {
+			return fmt.Errorf("line %d is a Markdown fence, not YAML; remove it", i+1)
+		}
+		line, _, _ = strings.Cut(" "+line, " #")
+		if found := unquoted.FindStringSubmatch(line); found != nil && yaml.Unmarshal([]byte(line), new(yaml.Node)) != nil {
+			return fmt.Errorf("line %d: YAML needs quotes around %s; write %[2]q", i+1, found[1])
+		}
+	}
+	return fmt.Errorf("%w; YAML takes `key: value` lines with plain spaces, not tabs or no-break spaces, and patterns in quotes", err)
 }
 
 type parser struct {
@@ -68,7 +86,7 @@ func (p *parser) section(prefix string, node *yaml.Node) error {
 		return nil
 	}
 	if node.Kind != yaml.MappingNode {
-		return fmt.Errorf("line %d: expected `key: value` lines, such as %s", node.Line, p.nearest(prefix))
+		return fmt.Errorf("line %d: expected `key: value` lines with a plain space after the colon, such as %s", node.Line, p.nearest(prefix))
 	}
 	for i := 0; i+1 < len(node.Content); i += 2 {
 		name, value := node.Content[i], node.Content[i+1]
@@ -116,18 +134,35 @@ func (p *parser) setting(row setting, line int, value *yaml.Node) error {
 		if item.Tag == "!!null" {
 			continue
 		}
+		if _, patterns := row.value.(*Globs); patterns && item.Kind != yaml.ScalarNode {
+			return fmt.Errorf(`line %d: %s takes patterns in quotes, such as ["*.json", "{a,b}"]`, item.Line, row.key)
+		}
 		if item.Kind != yaml.ScalarNode {
 			return fmt.Errorf("line %d: %s takes a %s", item.Line, row.key, row.value.Type())
 		}
-		if _, isPath := row.value.(*Path); isPath && !strings.Contains(item.Value, "/") {
-			item.Value = strings.ReplaceAll(item.Value, `\`, "/") // as it was typed on Windows
+		text, err := textFor(row, item.Value)
+		if err == nil {
+			err = row.value.Set(text)
 		}
-		if err := row.value.Set(item.Value); err != nil {
+		if err != nil {
 			return fmt.Errorf("line %d: %s: %w", item.Line, row.key, err)
 		}
-		p.values[row.key] = append(p.values[row.key], item.Value)
+		p.values[row.key] = append(p.values[row.key], text)
 	}
 	return nil
+}
+
+// textFor turns a value in the file into what the setting's flag would be given.
+func textFor(row setting, text string) (string, error) {
+	switch row.value.(type) {
+	case *SharedStore:
+		return text, nil // a password may have a dollar sign in it
+	case *Path:
+		if !strings.Contains(text, "/") {
+			text = strings.ReplaceAll(text, `\`, "/") // as it was typed on Windows
+		}
+	}
+	return expandVariables(text)
 }
 
 // nearest returns the known key or section that is closest to a mistyped or misplaced one.

@@ -1,18 +1,14 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"math"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/agnivade/levenshtein"
-	"github.com/bmatcuk/doublestar/v4"
 	"github.com/dustin/go-humanize"
 )
 
@@ -47,6 +43,28 @@ func (s *Size) String() string {
 
 // Type names the value in help texts.
 func (*Size) Type() string { return "size" }
+
+// sizeOrShare is a Size that may also be given as a percentage of what is free.
+type sizeOrShare struct {
+	*Size
+	share *float64
+}
+
+func (s sizeOrShare) Set(text string) error {
+	*s.share = 0
+	digits, isShare := strings.CutSuffix(strings.TrimSpace(text), "%")
+	if !isShare {
+		return s.Size.Set(text)
+	}
+	var percent float64
+	if (number{&percent, 100}).Set(digits) != nil {
+		return fmt.Errorf("%q is not a percentage from 0%% to 100%%", text)
+	}
+	if *s.Size, *s.share = Auto, percent/100; percent == 0 {
+		*s.Size = 0
+	}
+	return nil
+}
 
 // Rate is a number of bytes a second. 0 means no limit.
 type Rate int64
@@ -109,65 +127,6 @@ func (c *Count) String() string { return strconv.Itoa(int(*c)) }
 
 // Type names the value in help texts.
 func (*Count) Type() string { return "count" }
-
-// Path is an absolute path.
-type Path string
-
-// Set expands a leading "~" and joins a relative path to the working directory.
-func (p *Path) Set(text string) error {
-	if text == "" {
-		return errors.New("the path is empty")
-	}
-	if text == "~" || strings.HasPrefix(text, "~/") {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return err
-		}
-		text = home + text[1:]
-	}
-	absolute, err := filepath.Abs(text)
-	*p = Path(absolute)
-	return err
-}
-
-func (p *Path) String() string { return string(*p) }
-
-// Type names the value in help texts.
-func (*Path) Type() string { return "path" }
-
-// Globs are patterns for paths. One that does not start with "/" may match at any depth, and one
-// that matches a folder covers all that is in it.
-type Globs []string
-
-func (*Globs) list() {}
-
-// Set adds a pattern.
-func (g *Globs) Set(text string) error {
-	if text == "" || !doublestar.ValidatePattern(text) {
-		return fmt.Errorf("%q is not a valid pattern", text)
-	}
-	pattern := filepath.Clean(text)
-	if !filepath.IsAbs(pattern) {
-		pattern = "/**/" + pattern
-	}
-	*g = append(*g, pattern)
-	return nil
-}
-
-// Match reports whether any pattern covers an absolute path.
-func (g Globs) Match(path string) bool {
-	for _, pattern := range g {
-		if doublestar.MatchUnvalidated(pattern, path) || doublestar.MatchUnvalidated(pattern+"/**", path) {
-			return true
-		}
-	}
-	return false
-}
-
-func (g *Globs) String() string { return strings.Join(*g, ";") }
-
-// Type names the value in help texts.
-func (*Globs) Type() string { return "pattern" }
 
 // Switch is a setting that is on or off. As a flag it needs no value.
 type Switch bool

@@ -97,7 +97,7 @@ func (w *warming) expand(ctx context.Context, name string) error {
 	}
 	if pattern == "" && !info.IsDir() {
 		place, err := w.fetcher.Locate(base + name)
-		if err == nil {
+		if err == nil && !w.settings.Exclude.Match(filepath.Clean(base+name)) {
 			w.add(&item{name: place.Real})
 		}
 		return err
@@ -106,7 +106,7 @@ func (w *warming) expand(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return w.walk(ctx, root, pattern)
+	return w.walk(ctx, base+name, root, pattern)
 }
 
 // matches reports whether a pattern covers a path or a folder above it. No pattern covers all,
@@ -143,7 +143,9 @@ type folder struct {
 }
 
 // walk lists a level of folders at a time. It follows links as data loaders do, but not round a loop.
-func (w *warming) walk(ctx context.Context, root, pattern string) error {
+// Named is the root as the user wrote it, links included.
+func (w *warming) walk(ctx context.Context, named, root, pattern string) error {
+	excluded := func(below string) bool { return w.settings.Exclude.Match(filepath.Join(named, below)) }
 	var mu sync.Mutex
 	found, top := false, &folder{real: root}
 	for level := []*folder{top}; len(level) > 0; {
@@ -156,13 +158,16 @@ func (w *warming) walk(ctx context.Context, root, pattern string) error {
 			mu.Lock()
 			defer mu.Unlock()
 			for _, name := range files {
-				if matches(pattern, f.below+name) {
-					found = true
+				if !matches(pattern, f.below+name) {
+					continue
+				}
+				found = true
+				if !excluded(f.below + name) {
 					w.add(&item{name: filepath.Join(f.real, name), root: root})
 				}
 			}
 			for _, sub := range folders {
-				if mayMatch(pattern, strings.TrimSuffix(sub.below, "/")) && !w.settings.Exclude.Match(sub.real) && sub.real != w.cacheRoot {
+				if mayMatch(pattern, strings.TrimSuffix(sub.below, "/")) && !excluded(sub.below) && !w.settings.Exclude.Match(sub.real) && sub.real != w.cacheRoot {
 					next = append(next, sub)
 				}
 			}
