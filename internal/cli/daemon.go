@@ -25,7 +25,7 @@ They must see the socket, the cache directory and the data at the same paths as 
   gofetch daemon --socket /run/gofetch/daemon.sock --check`,
 		Args: cobra.NoArgs,
 	}
-	settings := checked(config.Flags(cmd.Flags()))
+	settings := checkedSettings(cmd)
 	var socket config.Path
 	cmd.Flags().Var(&socket, "socket", "where to listen (default: daemon.sock in a private folder under $XDG_RUNTIME_DIR or /tmp)")
 	asJSON := cmd.Flags().Bool("json", false, "print where it can be reached as JSON, once it is ready")

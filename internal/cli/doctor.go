@@ -11,7 +11,6 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"gofetch/internal/config"
 	"gofetch/internal/diagnose/advise"
 	"gofetch/internal/diagnose/doctor"
 	"gofetch/internal/diagnose/report"
@@ -30,12 +29,12 @@ are read for a few seconds, and nothing is written there.`,
 		Example: "  gofetch doctor /mnt/data/imagenet\n  gofetch doctor /mnt/data --cache-dir /nvme/cache --python .venv/bin/python --json",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	settings := config.Flags(cmd.Flags(), "cache-dir", "cache-size", "memory-size")
+	settings := checkedSettings(cmd, "cache-dir", "cache-size", "memory-size")
 	python := cmd.Flags().String("python", "python3", "the `interpreter` that runs your job")
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		chosen, err := settings()
+		chosen, err := settings(args...)
 		if err != nil {
 			return err
 		}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -30,6 +29,20 @@ func Main(ctx context.Context, args []string) int {
 	if err := logging.Start(); err != nil {
 		fmt.Fprintln(os.Stderr, "gofetch: warning:", errorText(err))
 	}
+	err := execute(ctx, rootCommand(), args)
+	var status exitStatus
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &status):
+		return int(status)
+	default:
+		fmt.Fprintln(os.Stderr, "gofetch:", errorText(err))
+		return 1
+	}
+}
+
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "gofetch",
 		Short:         "Make an unchanged training job read slow storage at local speed",
@@ -38,31 +51,36 @@ func Main(ctx context.Context, args []string) int {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(commands()...)
-	root.SetArgs(args)
-
-	err := root.ExecuteContext(ctx)
-	var status exitStatus
-	switch {
-	case err == nil:
-		return 0
-	case errors.As(err, &status):
-		return int(status)
-	default:
-		fmt.Fprintln(os.Stderr, "gofetch:", config.HideSecrets(errorText(err)))
-		return 1
+	root.InitDefaultCompletionCmd()
+	refuseUnknownCommands(root)
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		if !cmd.Hidden {
+			expandHome(cmd)
+			warn(cmd, config.UnknownVariables(os.Environ(), flagNames(runCommand()))...)
+		}
 	}
+	return root
 }
 
-// errorText keeps the paths in an error from acting on the terminal. Cobra's own errors have several lines.
-func errorText(err error) string {
-	if before, suggestions, found := strings.Cut(err.Error(), "\n\nDid you mean this?"); found && strings.HasPrefix(before, "unknown command") {
-		return escape.Text(before) + "; did you mean " + escape.Text(strings.Join(strings.Fields(suggestions), " or ")) + "?"
+func execute(ctx context.Context, root *cobra.Command, args []string) error {
+	if cmd, words, err := root.Find(args); err == nil && !cmd.HasSubCommands() {
+		if err := checkFlagValues(cmd, words); err != nil {
+			return err
+		}
 	}
-	return escape.Text(err.Error())
+	root.SetArgs(args)
+	return root.ExecuteContext(ctx)
+}
+
+// errorText hides the passwords in an error, and keeps its paths from acting on the terminal.
+func errorText(err error) string { return config.HideSecrets(escape.Text(err.Error())) }
+
+func warn(cmd *cobra.Command, warnings ...string) {
+	for _, warning := range warnings {
+		cmd.PrintErrln("gofetch: warning:", config.HideSecrets(escape.Text(warning)))
+	}
 }
 
 func printJSON(w io.Writer, value any) error {

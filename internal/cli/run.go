@@ -40,7 +40,7 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 		DisableFlagsInUseLine: true,
 	}
 	cmd.Flags().SetInterspersed(false)
-	settings := checked(config.Flags(cmd.Flags()))
+	settings := checkedSettings(cmd)
 	var summaryPath, reportPath, daemon config.Path
 	cmd.Flags().Var(&summaryPath, "summary", "also write the summary to this file, as JSON")
 	cmd.Flags().Var(&reportPath, "report", "also write a report with plots to this file, as HTML")
@@ -51,13 +51,13 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 	_ = cmd.Flags().MarkHidden("unasked") // the image passes it for every Python
 
 	cmd.RunE = func(cmd *cobra.Command, command []string) error {
-		if len(command) == 0 {
-			return errors.New("no command was given; try `gofetch run -- python train.py`")
+		if err := checkCommand(cmd, command); err != nil {
+			return err
 		}
 		if err := config.FromEnvironment(cmd.Flags(), "summary", "report", "observe", "daemon", "quiet"); err != nil {
 			return err
 		}
-		chosen, err := settings()
+		chosen, err := settings(foldersNamedBy(command)...)
 		if err != nil {
 			return err
 		}
@@ -67,8 +67,13 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 			chosen = chosen.Observing()
 		}
 		if warning := chosen.Decoding.Warning(); warning != "" {
-			fmt.Fprintln(os.Stderr, "gofetch: warning:", warning)
+			warn(cmd, warning)
 		}
+		surely, maybe := misplacedFlags(cmd, command)
+		if *quiet || *unasked {
+			surely, maybe = nil, nil
+		}
+		warn(cmd, surely...)
 		if err := allWritable(map[string]config.Path{"summary": summaryPath, "report": reportPath, "metrics": chosen.Metrics.CSV}); err != nil {
 			return err
 		}
@@ -78,7 +83,7 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 		}
 		result, err := supervisor.Run(command, chosen, string(daemon), recorder.Start)
 		if failure := (*supervisor.StartError)(nil); errors.As(err, &failure) {
-			fmt.Fprintln(os.Stderr, "gofetch:", config.HideSecrets(failure.Error()))
+			fmt.Fprintln(os.Stderr, "gofetch:", errorText(fmt.Errorf("%w; %s", failure, howToStart(command))))
 			return exitStatus(failure.Status)
 		} else if err != nil {
 			return err
@@ -91,6 +96,9 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 		}
 		if !*quiet && (!*unasked || summary.Batches+summary.Opens > 0 || len(result.Status.Notes) > 0 || result.Status.Failure != "") {
 			summary.Print(os.Stderr)
+		}
+		if result.ExitStatus() == usageStatus {
+			warn(cmd, maybe...)
 		}
 		if summaryPath != "" {
 			if err := saveJSON(string(summaryPath), summary); err != nil {

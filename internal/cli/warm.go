@@ -38,8 +38,8 @@ What does not fit is refused before anything is fetched. Run it again to resume.
 		DisableFlagsInUseLine: true,
 	}
 	flags := cmd.Flags()
-	settings := checked(config.Flags(flags, append(config.SharingFlags(),
-		"cache-dir", "cache-size", "memory-size", "exclude", "max-inflight", "max-bandwidth", "s3-mount", "s3-endpoint", "s3-region", "traces")...))
+	settings := checkedSettings(cmd, append(config.SharingFlags(),
+		"cache-dir", "cache-size", "memory-size", "exclude", "max-inflight", "max-bandwidth", "s3-mount", "s3-endpoint", "s3-region", "traces")...)
 	hottest := hottestFlag(cmd)
 	request := warm.Request{Progress: &warm.Progress{}}
 	flags.StringVar((*string)(&request.Into), "into", string(warm.Auto), "`tier` to fill: disk, memory, or auto for remote data on disk and local data in memory")
@@ -52,7 +52,8 @@ What does not fit is refused before anything is fetched. Run it again to resume.
 	quiet := flags.BoolP("quiet", "q", false, "print only failures")
 
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		chosen, err := settings()
+		warn(cmd, expandedExclude(cmd, names)...)
+		chosen, err := settings(names...)
 		if err != nil {
 			return err
 		}

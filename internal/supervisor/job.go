@@ -174,6 +174,9 @@ func findProgram(name string) (string, error) {
 func start(program string, command, environment []string) (int, error) {
 	attributes := &syscall.ProcAttr{Env: environment, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}}
 	pid, err := syscall.ForkExec(program, command, attributes)
+	if errors.Is(err, unix.ENOEXEC) && strings.HasSuffix(program, ".py") {
+		return 0, &StartError{126, fmt.Errorf("%q cannot be run: it has no #! line", command[0])}
+	}
 	if errors.Is(err, unix.ENOEXEC) { // a script with no #! line, which shells run themselves
 		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", program}, command[1:]...), attributes)
 	}
