@@ -78,7 +78,7 @@ func newParts(ctx context.Context, board *protocol.Board, options fetch.Options,
 	model, required := l.ModelPath()
 	p.predictors = predict.NewRunner(board, predict.RunnerOptions{
 		Markov: l.UsesMarkov(), Confidence: l.Confidence, TopK: int(l.TopK), ModelPath: model, LoadAtOnce: required,
-		Traces: l.Traces, TraceFailed: p.recorder.ReadFailed, List: p.fetcher.List, News: to.news, Note: to.note,
+		Traces: l.Traces, TraceFailed: p.recorder.ReadFailed, List: p.fetcher.List, Text: p.fetcher.Text, News: to.news, Note: to.note,
 	})
 
 	gauge := host.NewGauge()

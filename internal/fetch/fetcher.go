@@ -217,6 +217,25 @@ func (f *Fetcher) List(ctx context.Context, folder string) ([]string, error) {
 	return names, ctx.Err()
 }
 
+// Text returns the contents of a file of at most so many bytes. On failure it is empty.
+func (f *Fetcher) Text(ctx context.Context, name string, most int64) string {
+	file, err := f.Stat(ctx, name)
+	if err != nil || !file.Regular() || file.Stat.Size > most {
+		return ""
+	}
+	ctx, leave := f.open.Enter(ctx, &file.Stat)
+	defer leave()
+	reader, err := f.unshared.Open(ctx, &file)
+	if err != nil {
+		return ""
+	}
+	text := make([]byte, file.Stat.Size)
+	if cmp.Or(reader.Piece(ctx, text, 0), reader.Finish()) != nil {
+		return ""
+	}
+	return string(text)
+}
+
 // DatasetName returns the name under which the cache lists the files below a folder, which may be empty.
 func (f *Fetcher) DatasetName(folder string) string {
 	if config.IsS3(folder) {

@@ -2,7 +2,7 @@ package predict
 
 import "math"
 
-// Source says which predictor a guess came from. Numbered names and directory order count as Markov's.
+// Source says which predictor a guess came from. Numbered names, directory order and manifests count as Markov's.
 type Source uint8
 
 // The sources.
@@ -38,7 +38,9 @@ type Options struct {
 	Markov bool
 	Model  *Model // nil for no GRU
 	// List returns a folder's listing, or nil while it has none. It must not wait. Without it, directory order is not followed.
-	List       func(folder string) *Listing
+	List func(folder string) *Listing
+	// Text returns a file's contents, and may wait. Without it, manifests are not followed.
+	Text       func(path string) string
 	Confidence float64
 	TopK       int
 }
@@ -48,6 +50,7 @@ type Forecaster struct {
 	options    Options
 	catalog    *catalog
 	table      *successors // Markov's
+	manifests  *manifests  // nil if they are not followed
 	predictors []*predictor
 	live       *streams[[]*track]
 	earlier    *streams[*markov]
@@ -64,6 +67,9 @@ type itemState struct {
 // NewForecaster returns a forecaster that knows only what the model does.
 func NewForecaster(options Options) *Forecaster {
 	f := &Forecaster{options: options}
+	if options.Markov && options.Text != nil {
+		f.manifests = &manifests{load: options.Text, waiting: map[string]int{}, families: map[string]bool{}}
+	}
 	f.reset()
 	return f
 }
@@ -90,6 +96,11 @@ func (f *Forecaster) reset() {
 		if f.options.List != nil {
 			add(Markov, func(before []step) follower { return primed(newWalkers(f.catalog, f.options.List), before) })
 		}
+	}
+	if f.manifests != nil {
+		add(Markov, func(before []step) follower {
+			return primed(&lister{catalog: f.catalog, manifests: f.manifests}, before)
+		})
 	}
 	f.earlier = newStreams(followMarkov, func(*markov) {})
 	f.live = newStreams(func(before []step) (tracks []*track) {
@@ -119,6 +130,9 @@ func (f *Forecaster) Observe(a *Access) []Guess {
 	if f.catalog.full() {
 		f.live.endAll()
 		f.reset()
+	}
+	if f.manifests != nil && a.Length == 0 {
+		f.manifests.saw(a.Path)
 	}
 	tracks, s := f.live.route(a, f.catalog.read(f.catalog.id(a.Item)))
 	f.clock++

@@ -35,6 +35,8 @@ type RunnerOptions struct {
 	TraceFailed func(err error)
 	// List returns a folder's names in their stored order, those of folders with a final slash.
 	List func(ctx context.Context, folder string) ([]string, error)
+	// Text returns the contents of a file of at most so many bytes, or "".
+	Text func(ctx context.Context, path string, most int64) string
 	// News is given the guesses that were made or decided, from Run's goroutine. It must not keep the slice.
 	News func(guesses []Guess)
 	// Note adds a sentence to the run's summary.
@@ -89,6 +91,9 @@ func (r *Runner) Run(ctx context.Context) {
 		return names
 	}}
 	options := Options{Markov: o.Markov, List: folders.get, Confidence: o.Confidence, TopK: o.TopK}
+	if o.Text != nil {
+		options.Text = func(path string) string { return o.Text(ctx, path, ManifestSize) }
+	}
 	if o.LoadAtOnce {
 		r.loadModel(&options)
 	}
