@@ -4,6 +4,7 @@ package host
 import (
 	"net"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -58,7 +59,22 @@ func (m Mount) Kind() Kind {
 func (m Mount) IsFUSE() bool { return strings.HasPrefix(m.Type, "fuse") && m.Type != "fusectl" }
 
 // ShowsBucket knows the mounts of object stores, which make up inode numbers and change times.
-func (m Mount) ShowsBucket() bool {
+func (m Mount) ShowsBucket() bool { return m.namesBucketProgram() || m.Bucket() != "" }
+
+// bucketName is a name in Google Cloud Storage, or the "_" that stands for all of a project's buckets.
+var bucketName = regexp.MustCompile(`^(_|[a-z0-9][a-z0-9._-]+[a-z0-9])$`)
+
+// Bucket returns the bucket of a mount that has the plain type "fuse" and a bucket's name as its source,
+// as GKE's driver mounts gcsfuse, or "". The mount may show any folder of that bucket.
+func (m Mount) Bucket() string {
+	const cernVM = "cvmfs2" // the source of every mount of CernVM-FS
+	if m.Type != "fuse" || m.Source == cernVM || m.namesBucketProgram() || !bucketName.MatchString(m.Source) {
+		return ""
+	}
+	return m.Source
+}
+
+func (m Mount) namesBucketProgram() bool {
 	for _, name := range []string{"s3fs", "rclone", "gcsfuse", "goofys", "geesefs", "blobfuse", "mountpoint-s3"} {
 		if strings.HasPrefix(m.Type, "fuse."+name) || m.Type == "fuse" && strings.HasPrefix(m.Source, name) {
 			return true

@@ -4,60 +4,77 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
-	"slices"
-	"strings"
-	"sync"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
-	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
-	"github.com/minio/minio-go/v7/pkg/credentials"
 
 	"gofetch/internal/config"
 )
 
-// account is what the AWS SDK's configuration chain says, where GoFetch's own settings are silent.
+// account is what the AWS variables and files say, as boto3 reads them, where GoFetch's own settings are silent.
 type account struct {
-	endpoint, region string
-	tls              *tls.Config // nil unless a CA bundle is named
-	keys             *keys
+	addressing
+	region string
+	tls    *tls.Config // nil unless a CA bundle is named
+	keys   *keys
 }
 
 // loadAccount reads the AWS variables and files. It asks for no credentials yet.
 func loadAccount(settings config.Settings, retries Retries) (account, error) {
-	ctx := context.Background()
-	client := awshttp.NewBuildableClient().WithTimeout(retries.Silence).WithTransportOptions(func(t *http.Transport) { t.Proxy = proxyUnlessLinkLocal })
-	chain, err := awsconfig.LoadDefaultConfig(ctx,
-		awsconfig.WithRegion(string(settings.S3Region)), awsconfig.WithDefaultRegion("us-east-1"),
-		awsconfig.WithHTTPClient(client), awsconfig.WithLogger(logging.Nop{}),
-		awsconfig.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = time.Minute }))
+	ctx, files := context.Background(), readAWSFiles()
+	chain, err := loadChain(ctx, files, settings.S3Region, retries)
 	if missing, ok := errors.AsType[awsconfig.SharedConfigProfileNotExistError](err); ok {
 		return account{}, fmt.Errorf("the AWS profile %q is in neither the AWS config file nor the credentials file", missing.Profile)
 	} else if err != nil {
 		return account{}, fmt.Errorf("the AWS settings cannot be used: %w", err)
 	}
 	endpoint := settings.S3Endpoint
-	if configured := configuredEndpoint(ctx, chain); endpoint == "" && configured != "" {
-		if err := endpoint.Set(configured); err != nil {
-			return account{}, fmt.Errorf("AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL or the AWS profile's endpoint_url: %w", err)
+	if endpoint == "" {
+		if endpoint, err = configuredEndpoint(ctx, chain, files); err != nil {
+			return account{}, err
 		}
 	}
-	a := account{endpoint: cmp.Or(string(endpoint), "https://s3.amazonaws.com"), region: chain.Region, keys: newKeys(chain)}
-	if client, ok := chain.HTTPClient.(*awshttp.BuildableClient); ok && client.GetTransport().TLSClientConfig.RootCAs != nil {
-		a.tls = &tls.Config{RootCAs: client.GetTransport().TLSClientConfig.RootCAs}
+	return account{newAddressing(endpoint, chain, files), chain.Region, authorities(chain), newKeys(chain, files)}, nil
+}
+
+// loadChain returns the AWS SDK's configuration.
+func loadChain(ctx context.Context, files awsFiles, region config.Region, retries Retries) (chain aws.Config, err error) {
+	client := awshttp.NewBuildableClient().WithTimeout(retries.Silence).WithTransportOptions(func(t *http.Transport) { t.Proxy = proxyUnlessLinkLocal })
+	options := []func(*awsconfig.LoadOptions) error{
+		awsconfig.WithRegion(string(region)), awsconfig.WithDefaultRegion(firstRegion),
+		awsconfig.WithSharedConfigFiles([]string{files.configPath}), awsconfig.WithSharedCredentialsFiles([]string{files.credentialsPath}),
+		awsconfig.WithHTTPClient(client), awsconfig.WithLogger(logging.Nop{}), awsconfig.WithCredentialsCacheOptions(renewEarly),
+		withConfiguredURLs(ctx, &chain, files),
 	}
-	return a, nil
+	chain, err = awsconfig.LoadDefaultConfig(ctx, options...)
+	// In boto3 a profile's role comes before the web identity that a pod is given. The SDK agrees if the profile is named to it.
+	variables, profile := sourceOf[awsconfig.EnvConfig](chain), sourceOf[awsconfig.SharedConfig](chain)
+	if err == nil && variables.WebIdentityTokenFilePath != "" && !variables.Credentials.HasKeys() && profile.SourceProfileName+profile.CredentialSource != "" {
+		return awsconfig.LoadDefaultConfig(ctx, append(options, awsconfig.WithSharedConfigProfile(profile.Profile))...)
+	}
+	return chain, err
+}
+
+// authorities returns nil for the system's. With no bundle of AWS's own, boto3 takes that of Python's requests.
+func authorities(chain aws.Config) *tls.Config {
+	if client, ok := chain.HTTPClient.(*awshttp.BuildableClient); ok && client.GetTransport().TLSClientConfig.RootCAs != nil {
+		return &tls.Config{RootCAs: client.GetTransport().TLSClientConfig.RootCAs}
+	}
+	if bundle, err := os.ReadFile(os.Getenv("REQUESTS_CA_BUNDLE")); err == nil {
+		if pool, err := x509.SystemCertPool(); err == nil && pool.AppendCertsFromPEM(bundle) {
+			return &tls.Config{RootCAs: pool}
+		}
+	}
+	return nil
 }
 
 // proxyUnlessLinkLocal keeps the instance's role from being asked for through a proxy, which is on another link.
@@ -68,15 +85,45 @@ func proxyUnlessLinkLocal(r *http.Request) (*url.URL, error) {
 	return http.ProxyFromEnvironment(r)
 }
 
-// configuredEndpoint ranks as the SDK's own S3 client does: variables before the profile, and in each S3's own before the general one.
-func configuredEndpoint(ctx context.Context, chain aws.Config) string {
+// configuredURL returns a service's endpoint, or "" for Amazon's. Variables come before the profile, and in each the service's own before the general one.
+func configuredURL(ctx context.Context, chain aws.Config, files awsFiles, service string) (string, error) {
 	if ignore, _, _ := awsconfig.GetIgnoreConfiguredEndpoints(ctx, chain.ConfigSources); ignore {
-		return ""
+		return "", nil
 	}
 	variables, profile := sourceOf[awsconfig.EnvConfig](chain), sourceOf[awsconfig.SharedConfig](chain)
-	inVariable, _, _ := variables.GetServiceBaseEndpoint(ctx, "S3") // neither can fail
-	inProfile, _, _ := profile.GetServiceBaseEndpoint(ctx, "S3")
-	return cmp.Or(inVariable, variables.BaseEndpoint, inProfile, profile.BaseEndpoint)
+	inVariable, _, _ := variables.GetServiceBaseEndpoint(ctx, service) // neither can fail
+	inProfile, _, _ := profile.GetServiceBaseEndpoint(ctx, service)
+	found := cmp.Or(inVariable, variables.BaseEndpoint, inProfile)
+	// The SDK passes over a missing section, and requests for a private store would then go to Amazon.
+	if name := profile.ServicesSectionName; found == "" && name != "" && files.section("services", name) == nil {
+		return "", fmt.Errorf("the AWS profile %q names [services %s], which is not in %s", profile.Profile, name, files.configPath)
+	}
+	return cmp.Or(found, profile.BaseEndpoint), nil
+}
+
+func configuredEndpoint(ctx context.Context, chain aws.Config, files awsFiles) (endpoint config.Endpoint, _ error) {
+	text, err := configuredURL(ctx, chain, files, "S3")
+	if text == "" {
+		return "", err
+	}
+	if err := endpoint.Set(text); err != nil {
+		return "", fmt.Errorf("AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL or the AWS profile's endpoint_url: %w", err)
+	}
+	return endpoint, nil
+}
+
+// withConfiguredURLs points the clients for STS and SSO at the endpoints in a chain, which may be filled in later.
+// The SDK builds them before it reads the general endpoint, and would send a private store's tokens to Amazon.
+//
+//nolint:staticcheck // no newer option reaches those clients
+func withConfiguredURLs(ctx context.Context, chain *aws.Config, files awsFiles) awsconfig.LoadOptionsFunc {
+	return awsconfig.WithEndpointResolverWithOptions(aws.EndpointResolverWithOptionsFunc(func(service, region string, _ ...any) (aws.Endpoint, error) {
+		text, err := configuredURL(ctx, *chain, files, service)
+		if text == "" && err == nil {
+			err = &aws.EndpointNotFoundError{}
+		}
+		return aws.Endpoint{URL: text, SigningRegion: region, Source: aws.EndpointSourceCustom}, err
+	}))
 }
 
 func sourceOf[T any](chain aws.Config) (source T) {
@@ -86,105 +133,4 @@ func sourceOf[T any](chain aws.Config) (source T) {
 		}
 	}
 	return source
-}
-
-// keys gives the chain's credentials to the client that signs. With none, requests are anonymous, as public buckets allow.
-type keys struct {
-	provider aws.CredentialsProvider
-	place    string // where they come from, in words
-	// guess says that nothing has named the place, so its failure is no error.
-	guess bool
-
-	mu        sync.Mutex
-	anonymous bool
-	secrets   []string
-}
-
-func newKeys(chain aws.Config) *keys {
-	k := &keys{provider: chain.Credentials, guess: aws.IsCredentialsProvider(chain.Credentials, (*ec2rolecreds.Provider)(nil))}
-	var sources []aws.CredentialSource
-	if provider, ok := chain.Credentials.(aws.CredentialProviderSource); ok {
-		sources = provider.ProviderSources()
-	}
-	switch {
-	case k.guess:
-		k.place = "the instance's role"
-	case slices.Contains(sources, aws.CredentialSourceEnvVars):
-		k.place = "the environment"
-	case slices.Contains(sources, aws.CredentialSourceEnvVarsSTSWebIDToken):
-		k.place = "the web identity"
-	case slices.Equal(sources, []aws.CredentialSource{aws.CredentialSourceHTTP}):
-		k.place = "the container's role"
-	default:
-		k.place = fmt.Sprintf("the AWS profile %q", sourceOf[awsconfig.SharedConfig](chain).Profile)
-	}
-	return k
-}
-
-func (k *keys) Retrieve() (credentials.Value, error) { return k.RetrieveWithCredContext(nil) }
-
-func (k *keys) RetrieveWithCredContext(*credentials.CredContext) (credentials.Value, error) {
-	// The SDK would pass over half a pair, and read the data as someone else.
-	if (os.Getenv("AWS_ACCESS_KEY_ID") == "") != (os.Getenv("AWS_SECRET_ACCESS_KEY") == "") {
-		return credentials.Value{}, errors.New("no credentials from the environment: only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set")
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.anonymous {
-		return credentials.Value{SignerType: credentials.SignatureAnonymous}, nil
-	}
-	limit, guessing := time.Minute, k.guess && k.secrets == nil
-	if guessing {
-		limit = 2 * time.Second
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
-	defer cancel()
-	got, err := k.provider.Retrieve(ctx)
-	if k.anonymous = err != nil && guessing; k.anonymous {
-		return credentials.Value{SignerType: credentials.SignatureAnonymous}, nil
-	} else if err != nil {
-		return credentials.Value{}, fmt.Errorf("no credentials from %s: %s", k.place, safeCause(err))
-	}
-	if !slices.Contains(k.secrets, got.AccessKeyID) {
-		k.secrets = append(k.secrets, got.SecretAccessKey, got.SessionToken, got.AccessKeyID)
-	}
-	return credentials.Value{
-		AccessKeyID: got.AccessKeyID, SecretAccessKey: got.SecretAccessKey, SessionToken: got.SessionToken, SignerType: credentials.SignatureV4,
-	}, nil
-}
-
-// IsExpired always says yes, which leaves keeping and renewing the credentials to the SDK.
-func (*keys) IsExpired() bool { return true }
-
-// safeCause passes on only the kinds of error that cannot quote a token or a key.
-func safeCause(err error) string {
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		return cause.Error()
-	}
-	if cause, ok := errors.AsType[smithy.APIError](err); ok {
-		return fmt.Sprintf("the request was refused (%.64s)", cause.ErrorCode())
-	}
-	return "it is incomplete, has expired or did not answer; `aws sts get-caller-identity` shows why"
-}
-
-// origin says whose request was refused.
-func (k *keys) origin() string {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.secrets == nil {
-		return "with no credentials, since none were found"
-	}
-	return "with the credentials of " + k.place
-}
-
-func (k *keys) scrub(text string) string {
-	const shortest = 8 // anything shorter is no secret, and would match ordinary words
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, secret := range k.secrets {
-		if len(secret) >= shortest {
-			text = strings.ReplaceAll(text, secret, "[hidden]")
-		}
-	}
-	return text
 }

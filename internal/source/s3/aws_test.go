@@ -85,6 +85,9 @@ credential_process = printf %s '{"Version": 1, "AccessKeyId": "process id", "Sec
 	setFile(t, "AWS_SHARED_CREDENTIALS_FILE", "[base]\naws_access_key_id = base-id\naws_secret_access_key = "+testSecret)
 	expectKeys(t, "role-id", `the AWS profile "default"`)
 
+	setFile(t, "AWS_CONFIG_FILE", "[default]\naws_access_key_id = file-id\naws_secret_access_key = "+testSecret)
+	expectKeys(t, "file-id", `the AWS profile "default"`)
+
 	t.Setenv("AWS_ROLE_ARN", "arn:aws:iam::1:role/pod")
 	setFile(t, "AWS_WEB_IDENTITY_TOKEN_FILE", "bad-token")
 	expectRefusal(t, "the web identity: the request was refused (AccessDenied)", "bad-token")
@@ -109,6 +112,10 @@ func TestTheOrderOfEndpoints(t *testing.T) {
 	expect("http://127.0.0.1:1")
 	setFile(t, "AWS_CONFIG_FILE", "[default]\nendpoint_url = http://127.0.0.1:1\nservices = own\n[services own]\ns3 =\n  endpoint_url = http://127.0.0.1:2\n")
 	expect("http://127.0.0.1:2")
+	setFile(t, "AWS_CONFIG_FILE", "[default]\nservices = typo\n[services own]\ns3 =\n  endpoint_url = http://127.0.0.1:2\n")
+	if _, err := loadAccount(config.Defaults(), Retries{}); err == nil || !strings.Contains(err.Error(), "[services typo]") {
+		t.Fatal(err)
+	}
 	t.Setenv("AWS_ENDPOINT_URL", "127.0.0.1:3")
 	expect("https://127.0.0.1:3")
 	t.Setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:4")
@@ -144,6 +151,11 @@ func TestAProfileGivesKeysRegionEndpointAndAuthority(t *testing.T) {
 	if signature := <-signatures; !strings.Contains(signature, "=work-id/") || !strings.Contains(signature, "/eu-west-3/") {
 		t.Fatal(signature)
 	}
+
+	t.Setenv("REQUESTS_CA_BUNDLE", os.Getenv("AWS_CA_BUNDLE"))
+	t.Setenv("AWS_CA_BUNDLE", "")
+	_, err = NewBackend(config.Defaults(), Retries{1, time.Minute}).Stat(t.Context(), at("file"), nil)
+	must(t, err)
 
 	t.Setenv("AWS_PROFILE", "typo")
 	if _, err := New(config.Defaults(), Retries{}); err == nil || !strings.Contains(err.Error(), `"typo"`) {

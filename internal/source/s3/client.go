@@ -34,10 +34,8 @@ type Retries struct {
 
 // Client is safe for concurrent use.
 type Client struct {
-	endpoint  string
-	region    string
+	account
 	retries   Retries
-	keys      *keys
 	transport *http.Transport
 
 	mu      sync.Mutex
@@ -58,7 +56,7 @@ func New(settings config.Settings, retries Retries) (*Client, error) {
 		return nil, err
 	}
 	return &Client{
-		endpoint: a.endpoint, region: a.region, retries: retries, keys: a.keys, signer: credentials.New(a.keys),
+		account: a, retries: retries, signer: credentials.New(a.keys),
 		transport: newTransport(int(settings.MaxInflight), retries.Silence, a.tls), buckets: map[string]*bucket{},
 	}, nil
 }
@@ -102,15 +100,17 @@ func (c *Client) bucket(name, region string) (*bucket, error) {
 	if b := c.buckets[name]; b != nil && (region == "" || region == b.region) {
 		return b, nil
 	}
-	scheme, host, _ := strings.Cut(c.endpoint, "://")
 	region = cmp.Or(region, c.region)
-	client, err := minio.New(host, &minio.Options{
-		Creds: c.signer, Secure: scheme == "https", Region: region, Transport: c.transport, MaxRetries: c.retries.Attempts,
+	server := c.server(region)
+	client, err := minio.New(server.Host, &minio.Options{
+		Creds: c.signer, Secure: server.Scheme == "https", Region: region, BucketLookup: c.lookup(server, name),
+		Transport: c.inRegion(c.transport, region, c.keys), MaxRetries: c.retries.Attempts,
 	})
 	if err != nil {
 		return nil, err
 	}
-	client.SetS3EnableDualstack(false) // private networks often reach only the plain names
+	client.SetS3EnableDualstack(c.dualStack) // on unless it is turned off, and private networks often reach only the plain names
+	client.SetS3TransferAccelerate(c.accelerator(name))
 	c.buckets[name] = &bucket{minio.Core{Client: client}, region}
 	return c.buckets[name], nil
 }
@@ -132,10 +132,15 @@ func (c *Client) request(ctx context.Context, u config.S3URL, call func(*bucket)
 	return cmp.Or(ctx.Err(), c.explain(u, err))
 }
 
-// ErrNoObject means that the bucket is there and the object is not. ErrFull means that it takes no more.
 var (
+	// ErrNoObject means that the bucket is there and the object is not.
 	ErrNoObject = fmt.Errorf("no such object: %w", fs.ErrNotExist)
-	ErrFull     = errors.New("the bucket is full")
+	// ErrFull means that the bucket takes no more.
+	ErrFull = errors.New("the bucket is full")
+	// ErrTooOften is the status 429.
+	ErrTooOften = fmt.Errorf("too many requests: %w", source.ErrBusy)
+	// ErrNotImplemented means that the store lacks a feature that the request uses.
+	ErrNotImplemented = fmt.Errorf("not implemented: %w", source.ErrUnavailable)
 )
 
 // Close ends the connections that are idle.
@@ -163,11 +168,21 @@ func mayPass(cause error) bool {
 		slices.Contains([]string{"RequestTimeout", "Throttling", "ThrottlingException", "RequestLimitExceeded", "ExpiredToken"}, answer.Code)
 }
 
-func (c *Client) explain(u config.S3URL, cause error) error {
-	kind, reason := source.ErrUnavailable, cause.Error()
-	if mayPass(cause) {
-		kind = source.ErrBusy
+// generalKind classifies a failure that says nothing about the object.
+func generalKind(cause error) error {
+	switch answer := minio.ToErrorResponse(cause); {
+	case answer.StatusCode == http.StatusTooManyRequests:
+		return ErrTooOften
+	case answer.StatusCode == http.StatusNotImplemented || answer.Code == minio.NotImplemented:
+		return ErrNotImplemented
+	case mayPass(cause):
+		return source.ErrBusy
 	}
+	return source.ErrUnavailable
+}
+
+func (c *Client) explain(u config.S3URL, cause error) error {
+	kind, reason := generalKind(cause), cause.Error()
 	if cause, ok := errors.AsType[*url.Error](cause); ok {
 		reason = fmt.Sprintf("no answer from %s: %v", c.endpoint, cause.Err)
 	}

@@ -23,6 +23,14 @@ import (
 
 const testKey, testSecret = "test-key-id", "test-secret-value"
 
+// TestMain sends any request that is not for the loopback interface to a closed port on it.
+func TestMain(m *testing.M) {
+	for name, value := range map[string]string{"HTTPS_PROXY": "http://127.0.0.1:1", "HTTP_PROXY": "http://127.0.0.1:1", "NO_PROXY": "localhost"} {
+		_ = os.Setenv(name, value)
+	}
+	m.Run()
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -38,6 +46,8 @@ func isolate(t *testing.T) {
 		}
 	}
 	t.Setenv("HOME", t.TempDir())
+	t.Setenv("BOTO_CONFIG", os.DevNull)
+	t.Setenv("REQUESTS_CA_BUNDLE", "")
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 	t.Setenv("AWS_ACCESS_KEY_ID", testKey)
 	t.Setenv("AWS_SECRET_ACCESS_KEY", testSecret)

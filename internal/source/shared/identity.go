@@ -2,6 +2,7 @@ package shared
 
 import (
 	"fmt"
+	"maps"
 	"path"
 	"path/filepath"
 	"slices"
@@ -19,7 +20,7 @@ type names struct {
 	folders func() config.DatasetIDs
 	bare    string                 // the --dataset-id that has no folder
 	bareFor atomic.Pointer[string] // the point of the one mount that it names
-	buckets func() int             // how many mounts of buckets have no --dataset-id of their own
+	buckets func() host.Mounts     // the mounts of buckets that have no --dataset-id of their own
 	note    func(string)
 	noted   sync.Once
 }
@@ -45,18 +46,18 @@ func newNames(ids config.DatasetIDs, note func(string)) *names {
 		}
 		return folders
 	})
-	n.buckets = sync.OnceValue(func() int { return unnamedBuckets(host.ReadMounts(), n.folders()) })
+	n.buckets = sync.OnceValue(func() host.Mounts { return unnamedBuckets(host.ReadMounts(), n.folders()) })
 	return n
 }
 
-func unnamedBuckets(mounts host.Mounts, folders config.DatasetIDs) int {
-	points := map[string]bool{}
+func unnamedBuckets(mounts host.Mounts, folders config.DatasetIDs) host.Mounts {
+	points := map[string]host.Mount{}
 	for _, m := range mounts {
 		if m.ShowsBucket() && !slices.ContainsFunc(folders, func(id config.DatasetID) bool { return host.Within(m.Point, id.Folder) }) {
-			points[m.Point] = true
+			points[m.Point] = m
 		}
 	}
-	return len(points)
+	return slices.Collect(maps.Values(points))
 }
 
 // of returns "" for a file that cannot be told from another dataset's.
@@ -86,11 +87,10 @@ func (n *names) place(f *source.File) string {
 		return "id\x00" + deepest.Name + "\x00" + below(f.Real, deepest.Folder)
 	}
 	inMount := path.Join(f.Mount.Root, below(f.Real, f.Mount.Point))
-	// Nodes may differ in which mount they read first, and the files of two buckets can agree in path, size and times.
-	if n.bare != "" && (!f.Mount.ShowsBucket() || n.buckets() <= 1) {
+	if name := n.bareName(f.Mount); name != "" {
 		n.bareFor.CompareAndSwap(nil, new(f.Mount.Point))
 		if *n.bareFor.Load() == f.Mount.Point {
-			return "id\x00" + n.bare + "\x00" + inMount
+			return "id\x00" + name + "\x00" + inMount
 		}
 	}
 	if server, folder := f.Mount.Export(); server != "" {
@@ -102,6 +102,27 @@ func (n *names) place(f *source.File) string {
 		return fmt.Sprintf("inode\x00%s\x00%s\x00%s\x00%d", f.Mount.Type, f.Mount.Source, inMount, f.Stat.Inode)
 	}
 	return ""
+}
+
+// bareName returns what the --dataset-id without a folder would call a mount, or "" if another mount could be taken for it.
+// Nodes may differ in which mount they read first, and the files of two buckets can agree in path, size and times.
+func (n *names) bareName(m host.Mount) string {
+	if n.bare == "" || !m.ShowsBucket() {
+		return n.bare
+	}
+	bucket, alike := m.Bucket(), 0
+	for _, other := range n.buckets() {
+		if other.Bucket() == bucket {
+			alike++
+		}
+	}
+	switch {
+	case alike > 1:
+		return ""
+	case bucket != "" && len(n.buckets()) > 1:
+		return n.bare + "\x00" + bucket
+	}
+	return n.bare
 }
 
 func below(file, folder string) string { return path.Join("/", file[len(folder):]) }

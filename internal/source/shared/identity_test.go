@@ -21,7 +21,7 @@ func on(kind, origin, point, name string, inode uint64) *source.File {
 
 func nameOf(f *source.File, ids ...config.DatasetID) string {
 	n := newNames(ids, func(string) {})
-	n.buckets = func() int { return 1 }
+	n.buckets = func() host.Mounts { return nil }
 	return n.of(f)
 }
 
@@ -64,12 +64,12 @@ func TestNamesHoldAcrossMachinesAndDifferBetweenDatasets(t *testing.T) {
 }
 
 func TestAMountThatDoesNotSayWhoseItsFilesAreIsNotShared(t *testing.T) {
-	coarse := on("fuse", "unheard-of", "/mnt", "/a", 1)
+	coarse := on("fuse.unheard-of", "unheard-of", "/mnt", "/a", 1)
 	coarse.Stat.Changed = 1e9
-	for _, f := range []*source.File{coarse, on("fuse.rclone", "remote:bucket", "/mnt", "/a", 1), on("fuse", "mountpoint-s3", "/mnt", "/a", 1)} {
+	for _, f := range []*source.File{coarse, on("fuse.rclone", "remote:bucket", "/mnt", "/a", 1), on("fuse", "mountpoint-s3", "/mnt", "/a", 1), on("fuse", "gke-bucket", "/mnt", "/a", 1)} {
 		var note string
 		n := newNames(config.DatasetIDs{{Name: "first"}}, func(sentence string) { note = sentence })
-		n.buckets = func() int { return 1 }
+		n.buckets = func() host.Mounts { return nil }
 		if first := n.of(on("fuse.s3fs", "s3fs", "/first", "/a", 1)); first == "" || n.of(f) != "" || !strings.Contains(note, "--dataset-id") {
 			t.Errorf("%+v: %q, %q", f.Mount, n.of(f), note)
 		}
@@ -82,12 +82,39 @@ func TestABareNameIsNotGivenToOneOfTwoBuckets(t *testing.T) {
 	for _, first := range []*source.File{image, mask} {
 		var note string
 		n := newNames(config.DatasetIDs{{Name: "set"}}, func(sentence string) { note = sentence })
-		n.buckets = func() int { return unnamedBuckets(mounts, nil) }
+		n.buckets = func() host.Mounts { return unnamedBuckets(mounts, nil) }
 		if name := n.of(first); name != "" || !strings.Contains(note, first.Mount.Point) {
 			t.Errorf("%s: %q, %q", first.Real, name, note)
 		}
 	}
-	if left := unnamedBuckets(mounts, config.DatasetIDs{{Folder: "/masks", Name: "masks"}}); left != 1 {
+	if left := len(unnamedBuckets(mounts, config.DatasetIDs{{Folder: "/masks", Name: "masks"}})); left != 1 {
 		t.Errorf("%d mounts are left once one is named", left)
+	}
+}
+
+func TestABareNameOnGKE(t *testing.T) {
+	nameAmong := func(f *source.File, others ...*source.File) string {
+		mounts := host.Mounts{f.Mount}
+		for _, other := range others {
+			mounts = append(mounts, other.Mount)
+		}
+		n := newNames(config.DatasetIDs{{Name: "set"}}, func(string) {})
+		n.buckets = func() host.Mounts { return unnamedBuckets(mounts, nil) }
+		return n.of(f)
+	}
+	images, masks := on("fuse", "images", "/images", "/a", 1), on("fuse", "masks", "/masks", "/a", 1)
+	const plain = "id\x00set\x00/a\x001000000000\x001000000001"
+	if name := nameAmong(images); name != plain {
+		t.Errorf("the only bucket: %q", name)
+	}
+	if name := nameAmong(on("fuse.s3fs", "s3fs", "/s3", "/a", 1), images); name != plain {
+		t.Errorf("another kind of bucket beside it: %q", name)
+	}
+	name := nameAmong(images, masks)
+	if name == "" || name != nameAmong(on("fuse", "images", "/data", "/a", 2), masks) || name == nameAmong(masks, images) {
+		t.Errorf("one of two buckets: %q", name)
+	}
+	if name := nameAmong(images, on("fuse", "images", "/another-folder", "/a", 1)); name != "" {
+		t.Errorf("one of two mounts of a bucket: %q", name)
 	}
 }

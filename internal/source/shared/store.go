@@ -8,7 +8,8 @@
 //  2. No value is used unless its checksum, which covers its key, is right.
 //  3. A file comes from the store only after it has been opened at its source.
 //  4. Every wait has a bound, and every failure of the store ends in a read of the source.
-//  5. A lease only saves work. It lies at the key that its value will take, and lapses unless it is renewed.
+//  5. A lease only saves work. It lapses unless it is renewed, and lies at the key that its value will take
+//     in all but some buckets.
 //
 // Read tier.go for the connection, chunks.go for a file's way through the store, and identity.go for its name.
 package shared
@@ -29,10 +30,11 @@ import (
 type store interface {
 	// get returns nil if there is nothing at the key, or only a lease that has lapsed.
 	get(ctx context.Context, k key) ([]byte, error)
-	// claim puts a lease at a key that get has found empty, and reports whether it was the first to.
+	// claim takes the lease for a key that get has found empty, and reports whether it was the first to.
 	claim(ctx context.Context, k key) (bool, error)
 	renew(ctx context.Context, k key) error
 	put(ctx context.Context, k key, value []byte) error
+	// remove gives up a lease.
 	remove(ctx context.Context, k key) error
 	close()
 }

@@ -1,10 +1,7 @@
 package shared
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -65,28 +62,8 @@ func valkeyOptions(s config.Sharing) (valkey.ClientOption, error) {
 	}
 	var err error
 	options.TLSConfig, err = tlsConfig(s)
+	options.DialCtxFn = tlsDialer(s.Store.Servers).dial
 	return options, err
-}
-
-func tlsConfig(s config.Sharing) (*tls.Config, error) {
-	c := &tls.Config{}
-	if s.CA != "" {
-		text, err := readSmall(s.CA)
-		if err != nil {
-			return nil, fmt.Errorf("--shared-ca: %w", err)
-		}
-		if c.RootCAs = x509.NewCertPool(); !c.RootCAs.AppendCertsFromPEM(text) {
-			return nil, fmt.Errorf("--shared-ca: %s holds no PEM certificate", s.CA)
-		}
-	}
-	if s.Cert+s.Key != "" {
-		pair, err := tls.LoadX509KeyPair(string(cmp.Or(s.Cert, s.Key)), string(cmp.Or(s.Key, s.Cert)))
-		if err != nil {
-			return nil, fmt.Errorf("--shared-cert and --shared-key: %w", err)
-		}
-		c.Certificates = []tls.Certificate{pair}
-	}
-	return c, nil
 }
 
 func readSmall(path config.Path) ([]byte, error) {
