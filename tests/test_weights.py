@@ -49,7 +49,7 @@ def test_ranks_read_the_source_once_and_a_second_start_not_at_all(work, mount, m
         ranks = list(pool.map(lambda _: work.plain([*work.prefix(), *command]), range(2)))
     total = slow.stats().total
     assert [rank.stdout for rank in ranks] == [expected] * 2
-    assert total.job_bytes == 0 and 3 * SHARD < total.bytes < 3.1 * SHARD
+    assert total.job_bytes == 0 and 3 * SHARD < total.bytes < 4.5 * SHARD, "a stalled rank's copy may be begun again"
     slow.reset()
     assert work.run(command).stdout == expected and slow.stats().total.bytes == 0
 

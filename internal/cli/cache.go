@@ -17,6 +17,7 @@ import (
 	"gofetch/internal/diagnose/report"
 	"gofetch/internal/escape"
 	"gofetch/internal/host"
+	"gofetch/internal/profile"
 	"gofetch/internal/source/s3"
 	"gofetch/internal/warm"
 )
@@ -34,13 +35,17 @@ func cacheCommand() *cobra.Command {
 			Example: "  gofetch cache ls\n  gofetch cache ls --cache-dir /nvme/cache --json",
 		}, []disk.Listing{}, listCache),
 		visiting(&cobra.Command{
+			Use: "profiles", Short: "List the commands whose start has been recorded", Args: cobra.NoArgs,
+			Example: "  gofetch cache profiles",
+		}, []profile.Listing{}, listProfiles),
+		visiting(&cobra.Command{
 			Use: "verify", Short: "Check every copy, and remove the damaged ones", Args: cobra.NoArgs,
 			Long:    "Check every copy against its checksum, and remove the damaged ones.\n\nThe exit status is 1 if any damage was found.",
 			Example: "  gofetch cache verify",
 		}, disk.Verified{}, verifyCache),
 		visiting(&cobra.Command{
 			Use: "clear [DATASET]", Short: "Remove all copies, or those of one dataset", Args: cobra.MaximumNArgs(1),
-			Long:    "Remove all copies, or those of the datasets at or below a path, pinned or not, with their decoded samples.\n\nCopies that running jobs are about to read are spared.",
+			Long:    "Remove all copies, or those of the datasets at or below a path, pinned or not, with their decoded samples. With no path, the profiles of commands go too.\n\nCopies that running jobs are about to read are spared.",
 			Example: "  gofetch cache clear\n  gofetch cache clear /mnt/nfs/imagenet",
 		}, disk.Cleared{}, clearCache),
 		visiting(&cobra.Command{
@@ -194,6 +199,9 @@ func verifyCache(v visit) (disk.Verified, error) {
 
 func clearCache(v visit) (disk.Cleared, error) {
 	cleared, err := v.store.Clear(v.ctx, v.selection)
+	if err == nil && len(v.selection) == 0 {
+		err = profile.Clear(v.store.Root())
+	}
 	if err == nil {
 		v.say("removed %s", amount(cleared.Removed))
 	}

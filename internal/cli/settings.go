@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -41,7 +42,7 @@ func checkedSettings(cmd *cobra.Command, names ...string) func(datasets ...strin
 		resolveShares(&chosen)
 		chosen.Exclude = chosen.Exclude.WithLinksResolved()
 		if chosen.CacheDir != "" && chosen.CacheSize != 0 {
-			warn(cmd, cacheDirWarnings(chosen.CacheDir, datasets, host.ReadMounts())...)
+			warn(cmd, cacheDirWarnings(chosen.CacheDir, slices.Concat(chosen.Data, datasets), host.ReadMounts())...)
 		}
 		if cmd.Flags().Lookup("shared") == nil {
 			return chosen, nil

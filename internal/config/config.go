@@ -19,6 +19,7 @@ type Settings struct {
 	MemorySize   Size
 	Revalidate   Duration
 	Exclude      Globs
+	Data         DataPaths
 	MaxInflight  Count
 	MaxBandwidth Rate
 	S3Mounts     S3Mounts
@@ -60,6 +61,7 @@ func (s *Settings) table() []setting {
 		{"memory-size", "cache.memory_size", sizeOrShare{&s.MemorySize, &s.MemoryShare}, "most data to keep in the page cache, such as 8GB, or 50% of what the job's limit leaves; auto takes all of that"},
 		{"revalidate", "cache.revalidate", &s.Revalidate, "how long a copy is trusted before its source is checked again"},
 		{"exclude", "cache.exclude", &s.Exclude, "leave alone the files that match this pattern, such as '*.json' or '/data/live/**'; can be repeated"},
+		{"data", "cache.data", &s.Data, "this folder or file is data that nobody writes during the run; can be repeated"},
 		{"max-inflight", "source.max_inflight", &s.MaxInflight, "most requests to the source at once"},
 		{"max-bandwidth", "source.max_bandwidth", &s.MaxBandwidth, "most bytes a second from the source, such as 200MB (default: no limit)"},
 		{"s3-mount", "s3.mounts", &s.S3Mounts, "fetch a mounted folder's files straight from its bucket, such as /mnt/data=s3://bucket/prefix; can be repeated"},

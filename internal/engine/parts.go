@@ -56,7 +56,7 @@ func newParts(ctx context.Context, board *protocol.Board, options fetch.Options,
 		Ignored: func(path string) bool { return s.Metrics.Observe || protocol.NotData(path) || s.Exclude.Match(path) },
 	})
 	ignored := func(path string) bool { return s.Metrics.Observe || s.Exclude.Match(path) }
-	p.folders = folders.New(ctx, board, folders.Options{Source: p.fetcher, Publish: to.publish, Ignored: ignored, Declared: func(string) bool { return false }})
+	p.folders = folders.New(ctx, board, folders.Options{Source: p.fetcher, Publish: to.publish, Ignored: ignored, Declared: s.Data.Covers})
 	p.profile = profile.New(board, profile.Options{
 		Fetcher: p.fetcher, Look: p.folders.Look, List: p.folders.Prepare, Publish: to.publish, Ignored: ignored, Note: to.note,
 	})
@@ -96,7 +96,7 @@ func newParts(ctx context.Context, board *protocol.Board, options fetch.Options,
 func newScheduler(board *protocol.Board, s *config.Settings) *scheduler.Scheduler {
 	l := &s.Learning
 	return scheduler.New(scheduler.Options{
-		KeyOf: board.KeyOf, FamilyOf: board.FamilyOf, Excluded: s.Exclude.Match,
+		KeyOf: board.KeyOf, FamilyOf: board.FamilyOf, Excluded: s.Exclude.Match, Declared: s.Data.Covers,
 		MaxInflight: int(s.MaxInflight), Revalidate: board.Revalidate(),
 		Plans: l.Plans(), Guessing: board.Guesses.Mode.Load()&protocol.Guessing != 0, Observe: s.Metrics.Observe,
 		Guesses:        scheduler.GuessRules{ByConfidence: l.Policy == "heap", Rate: l.RateLimit, Batch: int(l.BatchSize)},

@@ -48,6 +48,9 @@ func (t *task) list(file *source.File, all ...protocol.Extent) {
 	if time.Since(time.Unix(0, file.Stat.Modified)) >= source.StillAfter {
 		trust = min(max(time.Since(time.Unix(0, file.Stat.Changed))/8, 0), time.Duration(t.settings.Revalidate))
 	}
+	if t.settings.Data.Covers(file.Path) {
+		trust = time.Duration(t.settings.Revalidate)
+	}
 	if keeps := t.mounts.of(&file.Place).keeping.Load(); file.Mount.IsFUSE() && (keeps == nil || !*keeps) {
 		flags = protocol.AskServer
 	}

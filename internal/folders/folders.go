@@ -22,6 +22,8 @@ const (
 	knownLimit = 1 << 17
 	// Names that are absent from a folder are answered only if it has so many entries, or a loader asks. Its files are then no results that nodes exchange.
 	bulkEntries = 256
+	// leastTrust is enough to list a folder just ahead of a walk.
+	leastTrust = 2 * time.Second
 	// relistAfter is the least time between two listings of a folder that the job cannot be given.
 	relistAfter = time.Minute
 )
@@ -228,7 +230,7 @@ func (l *Lister) list(f *folder) {
 	}
 }
 
-// trust is 0 unless no name has come or gone for a day. One that was unpacked since then earns an eighth of that time.
+// trust is 0 unless no name has come or gone for a day. One that was unpacked since then earns an eighth of that time, and at least leastTrust.
 func (l *Lister) trust(name string, info *source.File) time.Duration {
 	switch {
 	case info.Stat.Mode&unix.S_IFMT != unix.S_IFDIR:
@@ -238,5 +240,5 @@ func (l *Lister) trust(name string, info *source.File) time.Duration {
 	case time.Since(time.Unix(0, info.Stat.Modified)) < source.StillAfter:
 		return 0
 	}
-	return min(time.Since(time.Unix(0, info.Stat.Changed))/8, l.board.Revalidate()).Truncate(time.Millisecond)
+	return min(max(time.Since(time.Unix(0, info.Stat.Changed))/8, leastTrust), l.board.Revalidate()).Truncate(time.Millisecond)
 }

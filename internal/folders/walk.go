@@ -132,7 +132,7 @@ func (l *Lister) walkAhead() {
 		f := l.known[name]
 		for place := from; f != nil && f.below != nil && depthOf(name) < w.depth && place < len(f.below.stored) && left > 0; place++ {
 			if next := name + "/" + f.below.at(place, order); protocol.ValidPath(next+"/-") && !l.options.Ignored(next) {
-				if left--; !l.folder(next).opened {
+				if left--; !l.folder(next).opened && l.folder(next).listedAt == 0 {
 					l.start(l.folder(next))
 				}
 				visit(next, 0)

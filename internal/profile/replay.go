@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -103,7 +102,7 @@ func (r *replay) take(ctx context.Context, s Step) {
 		o.Look(path.Dir(path.Dir(s.Path)) + "/" + module + ".py")
 		r.serve(ctx, s.Path)
 	case s.Kind == Open:
-		r.load(ctx, Step{Path: s.Path, Length: largestCode})
+		r.credit.Add(-r.load(ctx, Step{Path: s.Path, Length: largestCode}))
 	}
 }
 
@@ -121,7 +120,7 @@ func (r *replay) serve(ctx context.Context, name string) {
 		return
 	}
 	slot.Serial, slot.Stat = result.Lease.Serial, result.Check.Stat
-	slot.Trust = min(max(time.Since(time.Unix(0, slot.Stat.Changed))/8, 0), k.board.Revalidate())
+	slot.Trust = k.board.Revalidate()
 	if result.Check.ThroughLink {
 		slot.Flags |= protocol.ThroughLink
 	}
@@ -138,18 +137,18 @@ func environmentOf(name string) string {
 	return ""
 }
 
-// load brings a range into memory, unless the job's open would drop it.
-func (r *replay) load(ctx context.Context, s Step) {
+// load brings a range into memory, unless the job's open would drop it. It returns the range's length.
+func (r *replay) load(ctx context.Context, s Step) int64 {
 	f := r.keeper.options.Fetcher
 	file, err := f.Stat(ctx, s.Path)
 	if err != nil || !file.Regular() {
-		return
+		return 0
 	}
 	ctx, leave := f.OpenFiles().Enter(ctx, &file.Stat)
 	defer leave()
 	length := min(s.Length, file.Stat.Size-s.Offset)
 	if length <= 0 || !f.KeepsPages(ctx, &file) || f.Limits().Spend(ctx, length) != nil {
-		return
+		return 0
 	}
 	_ = f.Limits().Request(ctx, func() error { // the job will meet an error for itself
 		fd, err := source.Open(s.Path)
@@ -160,4 +159,5 @@ func (r *replay) load(ctx context.Context, s Step) {
 		_ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM) // or each run's profile would have a little more
 		return pagecache.Load(fd, s.Offset, length, true)
 	})
+	return length
 }

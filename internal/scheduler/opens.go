@@ -34,7 +34,7 @@ func (s *Scheduler) opened(in Opened) {
 	abandoned := false
 	switch {
 	case in.How&protocol.Unknown != 0:
-		if s.ignored(in.Path) || protocol.OfTheSystem(in.Path) {
+		if s.ignored(in.Path) || protocol.OfTheSystem(in.Path) && !s.declared(in.Path) {
 			report.Trace = false
 			return
 		}
@@ -199,7 +199,7 @@ func (s *Scheduler) openedUnnamed(name string) {
 	case family.state != protocol.None && family.state != protocol.Uncached:
 		family.publishedAt = 0 // the open crossed the slot, or that has been overwritten
 		s.publishFamily(family, family.state)
-	case len(d.unnamed) < dataAfter:
+	case len(d.unnamed) < dataAfter && (len(d.unnamed) == 0 || !s.declared(name)):
 		if !slices.Contains(d.unnamed, name) {
 			d.unnamed = append(d.unnamed, name)
 		}

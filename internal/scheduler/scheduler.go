@@ -32,6 +32,8 @@ type Options struct {
 	KeyOf, FamilyOf func(path string) protocol.Key
 	// Excluded reports whether the user has ruled a path out. It may be nil.
 	Excluded func(path string) bool
+	// Declared reports whether the user has said that a path is data which nobody writes. It may be nil.
+	Declared func(path string) bool
 	// MaxInflight is the most fetches to have in flight, beside those that the job waits for.
 	MaxInflight int
 	// Revalidate is how long the check of a file that has long been still may be used.
@@ -170,6 +172,10 @@ func (s *Scheduler) since(then int64) time.Duration { return time.Duration(s.at.
 
 func (s *Scheduler) ignored(path string) bool {
 	return protocol.NotData(path) || s.options.Excluded != nil && s.options.Excluded(path)
+}
+
+func (s *Scheduler) declared(path string) bool {
+	return s.options.Declared != nil && s.options.Declared(path)
 }
 
 // noteOnce adds a line about a dataset to the summary. The format's one verb takes its folder.

@@ -73,6 +73,9 @@ func (s *Scheduler) trust(f *file) time.Duration {
 		bulk:         f.family.dataset.files >= bulkFiles,
 		guessed:      k.guessed, unopened: f.reads == 0, spent: k.spent,
 	}
+	if s.declared(f.path) {
+		e.touched = stillAfter
+	}
 	if e.touched < stillAfter {
 		e.planned = f.plannedInThisEpoch()
 	}

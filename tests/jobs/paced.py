@@ -73,22 +73,22 @@ def settle(anew=False):
         time.sleep(_TICK)
 
 
-def await_loading():
-    """Waits for the engine's first bytes. Until then a file that is to be read ahead shows in no count."""
+def await_loading(least):
+    """Waits for the engine to bring so many bytes. The work on a file that stays open shows in no other count."""
     deadline = time.monotonic() + 60
-    while (now := status()) and not now["bytes_fetched"] + now["bytes_warmed"] and time.monotonic() < deadline:
+    while (now := status()) and now["bytes_fetched"] + now["bytes_warmed"] < least and time.monotonic() < deadline:
         time.sleep(_TICK)
 
 
-def train(loader, every=4, loading=False, **options):
+def train(loader, every=4, loading=0, **options):
     """`loop.train`, settling after the first few batches and then after every so many.
 
-    With `loading`, the last of those first batches also waits for the engine to begin.
+    With `loading`, the last of those first batches also waits for the engine to bring so many bytes.
     """
 
     def each(_, step):
         if loading and step == 3:
-            await_loading()
+            await_loading(loading)
         if step < 4 or step % every == 0:
             settle()
 

@@ -123,7 +123,8 @@ def test_ranges_of_a_large_file_are_learned(work, mount):
         print(digest.hexdigest())
     """
     first, second = (
-        work.run(work.script(body, slow.path / "rows.bin", torch=False), "--traces", "t.db") for _ in range(2)
+        work.run(work.script(body, slow.path / "rows.bin", torch=False), "--traces", "t.db", "--cache-size", "20MB")
+        for _ in range(2)
     )
     assert first.stdout == second.stdout
     assert guessed(first) == 0

@@ -27,7 +27,7 @@ CONTAINERS = {
 }
 
 
-def script(name, early, every=32, steps=None, loading=False):
+def script(name, early, every=32, steps=None, loading=0):
     file, opening, reading = CONTAINERS[name]
     return f"""
         import functools, h5py, lmdb, mmap, zipfile, zlib, pyarrow as pa, pyarrow.parquet as pq
@@ -59,7 +59,7 @@ def assert_the_engine_read_it(jobs):
 @pytest.mark.parametrize("early", [True, False], ids=["opened before", "opened lazily"])
 @pytest.mark.parametrize("name", CONTAINERS)
 def test_one_that_fits_is_fetched_whole(jobs, name, early):
-    run = jobs.compare(script(name, early, loading=True))
+    run = jobs.compare(script(name, early, loading=0.75 * COUNT * ROW))
     assert run.summary["notes"] == []
     assert_the_engine_read_it(jobs)
     assert jobs.mount.stats().total.bytes <= 1.35 * COUNT * ROW, "it was read twice"

@@ -1,0 +1,267 @@
+"""Folders are listed ahead of a walk, and listings answer for the mount only while they are right."""
+
+import hashlib
+import os
+import textwrap
+import time
+
+import pytest
+
+from harness import backdate, compiled, wait_until
+from slow_mount import ENGINE
+
+KINDS, PARTS = 30, 4
+FOLDERS = KINDS * (PARTS + 1)
+LONG_AGO = 1e9, 1e9
+
+# The pauses keep the engine ahead on a busy machine.
+PREAMBLE = """
+import glob, os, pathlib, sys, time
+root = sys.argv[1]
+def pace():
+    time.sleep(0.01 * ("GOFETCH_BOARD" in os.environ))
+"""
+
+
+def age(root):
+    for folder, _, _ in os.walk(backdate(root)):
+        os.utime(folder, LONG_AGO)
+    return root
+
+
+def token(i):
+    return hashlib.md5(b"%d" % i).hexdigest()[:8]
+
+
+@pytest.fixture
+def tree(tmp_path):
+    for kind in range(KINDS):
+        for part in range(PARTS):
+            (folder := tmp_path / "tree" / token(kind) / token(part)).mkdir(parents=True)
+            (folder / "a.jpg").write_bytes(b"a")
+            (folder / os.fsdecode(b"\xff\n.jpg")).write_bytes(b"b")
+        (folder / "loop").symlink_to("..")
+    return age(tmp_path / "tree")
+
+
+def job(work, body, root):
+    return work.script(PREAMBLE + textwrap.dedent(body), root, torch=False)
+
+
+WALKS = {
+    "os.walk": "for step in os.walk(root): pace(); print(ascii(step))",
+    "sorted": "for top, below, names in os.walk(root): below.sort(); pace(); print(top, ascii(names))",
+    "os.fwalk": "for *step, fd in os.fwalk(root): pace(); print(ascii(step), os.fstat(fd).st_ino)",
+    "glob": "for name in glob.iglob(root + '/*/*/*.jpg'): pace(); print(ascii(name))",
+    "a stack": """
+        left = [root]
+        while left:
+            pace()
+            for entry in os.scandir(left.pop()):
+                print(ascii(entry.path), entry.inode(), entry.is_symlink())
+                left += [entry.path] * entry.is_dir(follow_symlinks=False)
+    """,
+}
+
+
+@pytest.mark.parametrize("walk", WALKS)
+def test_a_walk_is_given_the_mounts_own_entries(work, mount, tree, walk):
+    command = job(work, WALKS[walk], mount(tree, no_ctime=True).path)
+    run = work.run(command)
+    assert run.stdout == work.plain(command).stdout != ""
+    assert run.summary["folders"]["served"] > 0.6 * FOLDERS and run.summary["folders"]["listed"] <= FOLDERS + 1
+
+
+def test_one_folder_of_a_tree_does_not_cost_the_rest(work, mount, tree):
+    body = f"""
+        for folder in root, root + "/{token(3)}", root + "/{token(3)}/{token(1)}":
+            os.listdir(folder)
+            time.sleep(0.2)
+    """
+    assert work.run(job(work, body, mount(tree, no_ctime=True).path)).summary["folders"]["listed"] == 0
+
+
+def test_a_young_folder_is_read_from_the_mount(work, mount, tree):
+    for folder, _, _ in os.walk(tree):
+        os.utime(folder)
+    assert work.run(job(work, WALKS["os.walk"], mount(tree, no_ctime=True).path)).summary["folders"]["served"] == 0
+    declared = mount(tree, no_ctime=True).path
+    assert work.run(job(work, WALKS["os.walk"], declared), "--data", declared).summary["folders"]["served"] > 0
+
+
+LISTED_AHEAD = """
+    kinds = sorted(os.listdir(root))
+    for kind in kinds[:8]:
+        os.listdir(f"{root}/{kind}")
+    print("listed", flush=True)
+    sys.stdin.readline()
+    os.chdir(root)
+"""
+
+
+def run_once_listed(work, command, meanwhile=lambda: None):
+    """Runs a job that begins with LISTED_AHEAD, and lets it go on once the engine has listed all the kinds."""
+    with work.start(command) as running:
+        running.expect("listed")
+        wait_until(lambda: work.engines()[0]["folders"]["listed"] >= KINDS - 8)
+        meanwhile()
+        running.resume()
+        return running.finish()
+
+
+def test_the_jobs_own_changes_show_where_a_folders_time_does_not(work, mount, tree):
+    """Each change is undone in the folder's times, as a bucket mount never sets them."""
+    body = """
+        changes = [
+            lambda folder: open(folder + "/new", "w").close(),
+            lambda folder: os.mkdir(folder + "/new/"),
+            lambda folder: os.symlink("x", folder + "/new"),
+            lambda folder: os.rename(f"{folder}/{min(os.listdir(kinds[0]))}", folder + "/new"),
+            lambda folder: os.link(glob.glob(kinds[1] + "/*/a.jpg")[0], folder + "/new"),
+            lambda folder: os.close(os.open(folder + "/new", os.O_RDONLY | os.O_CREAT)),
+            lambda folder: os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", f": > {folder}/new"], {}), 0),
+        ]
+        print(len(os.listdir(kinds[10])))
+        for kind, change in zip(kinds[11:], changes):
+            change(kind)
+            os.utime(kind, (1e9, 1e9))
+            print("new" in os.listdir(kind))
+    """
+    body = textwrap.dedent(LISTED_AHEAD) + textwrap.dedent(body)
+    done = run_once_listed(work, job(work, body, mount(tree, no_ctime=True).path))
+    assert done.stdout.split() == [str(PARTS)] + ["True"] * 7 and done.summary["folders"]["served"] > 0
+
+
+@pytest.mark.parametrize("time_shows", [True, False])
+def test_another_nodes_file_appears(work, mount, tree, time_shows):
+    """Where the folder's time does not show it, the first listing may be the old one, and no later one."""
+    folder = tree / sorted(os.listdir(tree))[12]
+
+    def add():
+        (folder / "new").touch()
+        if not time_shows:
+            os.utime(folder, LONG_AGO)
+
+    body = textwrap.dedent(LISTED_AHEAD) + "print(*['new' in os.listdir(kinds[12]) for _ in range(2)])"
+    done = run_once_listed(work, job(work, body, mount(tree, ttl=0, no_ctime=True).path), add)
+    assert done.stdout.split()[not time_shows :] == ["True"] * (1 + time_shows)
+
+
+POSITIONS = r"""
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+static void show(DIR *folder, int count) {
+    struct dirent *entry;
+    for (errno = 0; count-- && (entry = readdir(folder));) printf("%s %lu %d\n", entry->d_name, entry->d_ino, entry->d_type);
+    printf("-- %d\n", errno);
+}
+int main(int count, char **words) {
+    DIR *folder = count > 2 ? fdopendir(open(words[1], O_RDONLY)) : opendir(words[1]);
+    long start = telldir(folder);
+    show(folder, 3);
+    long middle = telldir(folder);
+    show(folder, 99), show(folder, 1);
+    seekdir(folder, middle), show(folder, 2);
+    seekdir(folder, start), show(folder, 99);
+    printf("%d\n", faccessat(dirfd(folder), ".", R_OK, 0));
+    rewinddir(folder), show(folder, 99);
+    return closedir(folder);
+}
+"""
+
+
+def test_positions_in_a_folder(work, mount, tree):
+    program, slow = compiled(work.path, "positions", POSITIONS), mount(tree, no_ctime=True)
+    body = textwrap.dedent(LISTED_AHEAD) + textwrap.dedent(f"""
+        import subprocess
+        subprocess.run(["{program}", kinds[12]], check=True)
+        subprocess.run(["{program}", kinds[13], "by descriptor"], check=True)
+        subprocess.run(["find", *kinds[14:], "-maxdepth", "1"], check=True)
+    """)
+    command = job(work, body, slow.path)
+    done = run_once_listed(work, command)
+    assert "listed\n" + done.stdout == work.plain(command, input="\n").stdout
+    assert done.summary["folders"]["served"] >= KINDS - 12
+
+
+@pytest.fixture
+def flat(tmp_path):
+    (folder := tmp_path / "flat").mkdir()
+    for i in range(300):
+        (folder / f"{token(i)}.jpg").write_bytes(b"%d" % i)
+    (folder / f"{token(250)}.npy").touch()
+    (folder / f"{token(251)}.NPY").touch()
+    return age(folder)
+
+
+def test_twins_that_do_not_exist(work, mount, flat):
+    body = f"""
+        names = {[token(i) for i in range(300)]}
+        for name in names[:10]:
+            os.path.exists(f"{{root}}/{{name}}.npy")
+        print("asked", flush=True)
+        sys.stdin.readline()
+        print([i for i in range(10, 280) if os.path.exists(f"{{root}}/{{names[i]}}.npy")], flush=True)
+        sys.stdin.readline()
+        print(os.path.exists(f"{{root}}/{{names[20]}}.npy"))
+        open(f"{{root}}/{{names[290]}}.npy", "w").close()
+        print(os.access(f"{{root}}/{{names[290]}}.npy", os.F_OK))
+    """
+    slow = mount(flat, no_ctime=True)
+    with work.start(job(work, body, slow.path)) as running:
+        running.expect("asked")
+        wait_until(lambda: work.engines()[0]["folders"]["listed"])
+        time.sleep(0.2)  # it is counted just before it is published
+        slow.reset()
+        running.resume()
+        running.expect("[250]")
+        lookups = slow.stats().total.lookups
+        (flat / f"{token(20)}.npy").touch()
+        running.resume()
+        done = running.finish()
+    assert done.stdout == "True\nTrue\n" and lookups < 20 and done.summary["folders"]["absences"] > 250
+
+
+def test_attributes_are_asked_for_ahead_and_once(work, mount, flat):
+    body = """
+        waited = 0
+        for name in sorted(os.listdir(root)):
+            began = time.monotonic()
+            os.stat(f"{root}/{name}")
+            waited += time.monotonic() - began > 0.1
+            pace()
+        print(waited)
+    """
+    slow = mount(flat, lookup=0.1)
+    assert int(work.run(job(work, body, slow.path)).stdout) < 100 and slow.stats().total.lookups < 400
+
+
+def test_a_scan_in_a_manifests_order_is_fetched_ahead(work, mount, flat):
+    (flat / "train.csv").write_text("".join(f"{token(i)}.jpg,{i % 10}\n" for i in range(300)))
+    body = """
+        from concurrent.futures import ThreadPoolExecutor
+        def check(line):
+            time.sleep(0.03)
+            return pathlib.Path(root, line.split(",")[0]).read_bytes()
+        print(list(ThreadPoolExecutor(2).map(check, open(root + "/train.csv"))))
+    """
+    slow = mount(age(flat), read=0.002)
+    run = work.run(job(work, body, slow.path))
+    assert run.stdout == f"{[b'%d' % i for i in range(300)]}\n"
+    assert slow.stats().total.job_opens < 100 and slow.stats().total.opens_by[ENGINE] < 330
+
+
+def test_declared_data_is_cached_from_the_first_files(work, mount, flat):
+    body = """
+        for name in sorted(os.listdir(root), key=hash)[:10]:
+            pathlib.Path(root, name).read_bytes()
+            time.sleep(0.1)
+    """
+    slow = mount(flat)
+    assert work.run(job(work, body, slow.path), "--data", slow.path).summary["files_fetched"] >= 3
+    missing = work.run(["true"], "--data", slow.path / "missing", check=False)
+    assert missing.status != 0 and "is not a folder or file that exists" in missing.stderr
