@@ -72,6 +72,18 @@ def test_a_walk_is_given_the_mounts_own_entries(work, mount, tree, walk):
     assert run.summary["folders"]["served"] > 0.6 * FOLDERS and run.summary["folders"]["listed"] <= FOLDERS + 1
 
 
+def test_a_walk_may_delete_what_it_finds(work, mount, tree):
+    body = """
+        import shutil
+        for name in sorted(os.listdir(root)):
+            pace()
+            shutil.rmtree(f"{root}/{name}")
+        print(os.listdir(root))
+    """
+    run = work.run(job(work, body, mount(tree, no_ctime=True).path))
+    assert run.stdout == "[]\n" and run.summary["folders"]["served"] > 0
+
+
 def test_one_folder_of_a_tree_does_not_cost_the_rest(work, mount, tree):
     body = f"""
         for folder in root, root + "/{token(3)}", root + "/{token(3)}/{token(1)}":

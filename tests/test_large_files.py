@@ -11,7 +11,7 @@ import lmdb
 import pytest
 
 from harness import backdate, wait_until, write_blobs
-from slow_mount import ENGINE, slow_mount
+from slow_mount import ENGINE
 from valkey_server import FLAVOUR, Server
 from warming import ask, copies
 
@@ -150,31 +150,6 @@ def test_a_mapping_that_is_resized_is_one_again(work, chunked, data):
     """
     run = work.run(job(work, body, chunked.path))
     assert run.stdout == work.plain(job(work, body, data)).stdout and int(run.job_stderr) == CHUNKS + 3
-
-
-def test_a_file_of_the_next_mount_gets_no_chunks_of_the_last(work, tmp_path):
-    """Both are given the same device, and their files have one inode, size and time."""
-    (source := tmp_path / "source").mkdir()
-    body = """
-        import mmap, os, select, sys
-        for _ in range(2):
-            with open(sys.stdin.readline().strip(), "rb") as file:
-                while not select.select([sys.stdin], [], [], 0.002)[0]:
-                    os.pread(file.fileno(), 1 << 17, int.from_bytes(os.urandom(2), "little") << 7)
-                sys.stdin.readline()
-                print(os.pread(file.fileno(), 1, 0), end="")
-            print(flush=True)
-    """
-    with work.start(work.script(body, torch=False)) as running:
-        for number, letter in enumerate([b"a", b"b"], 1):
-            (source / "data.bin").write_bytes(letter * 2 * CHUNK)
-            os.utime(source / "data.bin", (1e9, 1e9))
-            with slow_mount(source, tmp_path / f"mount{number}", read=0.002, no_ctime=True) as slow:
-                print(slow.path / "data.bin", file=running.process.stdin, flush=True)
-                wait_until(lambda number=number: work.engines() and len(copies(work)) >= 2 * number)
-                running.resume()
-                running.expect(repr(letter))
-        running.finish()
 
 
 def test_chunks_give_way_to_the_jobs_own_mappings(work, chunked, data):

@@ -98,4 +98,4 @@ def test_a_wrong_profile_costs_little(work, mount, tmp_path):
     assert ask(work, "cache", "profiles")[0]["steps"] >= 1000
     slow.reset()
     work.run([*command, 0])
-    assert slow.stats().total.opens_by[ENGINE] <= 520
+    assert slow.stats().total.opens_by[ENGINE] <= 140

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"gofetch/internal/bench/slowfs"
 	"gofetch/internal/cache/disk"
 	"gofetch/internal/fetch"
 	"gofetch/internal/protocol"
@@ -88,5 +89,34 @@ func TestARangesCopyHoldsItsBytes(t *testing.T) {
 			t.Fatalf("%d bytes at %d differ", r.Length, r.Offset)
 		}
 		want(t, f, r, fetch.Reused, 0)
+	}
+}
+
+// The next mount may be given the same device, and its files the same inodes and times.
+func TestExtentsGoWithTheirMountOrTheirCopy(t *testing.T) {
+	f, board := startWithBoard(t)
+	folder, point := t.TempDir(), t.TempDir()
+	sourcetest.Write(t, folder+"/file", 9*mib)
+	mount, err := slowfs.Mount(folder, point, slowfs.Options{})
+	if errors.Is(err, slowfs.ErrUnavailable) {
+		t.Skip(err)
+	}
+	file, _ := f.Stat(t.Context(), point+"/file")
+	listed := func() bool { return f.Extents().HasChunk(board.VersionOf(&file.Stat), 0) }
+	f.Release(want(t, f, request(file.Path, fetch.Answer), fetch.Copied, 9*mib).Lease, 0)
+	if _, err := f.FindChunks(t.Context(), &file); err != nil || !listed() {
+		t.Errorf("a whole copy does not serve: %v", err)
+	}
+	_, _ = f.Store().Clear(t.Context(), nil)
+	if missing, _ := f.FindChunks(t.Context(), &file); len(missing) != 2 || listed() {
+		t.Error("a copy that is gone is listed")
+	}
+	err = f.CopyChunks(t.Context(), &file, 0, 9*mib, nil)
+	if f.CheckMounts(); err != nil || !listed() {
+		t.Errorf("a chunk is not listed: %v", err)
+	}
+	err = mount.Close()
+	if f.CheckMounts(); err != nil || listed() {
+		t.Errorf("a chunk has outlived its mount: %v", err)
 	}
 }

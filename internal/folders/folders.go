@@ -22,6 +22,8 @@ const (
 	knownLimit = 1 << 17
 	// Names that are absent from a folder are answered only if it has so many entries, or a loader asks. Its files are then no results that nodes exchange.
 	bulkEntries = 256
+	// installedAfter is the age from which a folder of installed packages is still. Python itself lists each only once.
+	installedAfter = 10 * time.Minute
 	// leastTrust is enough to list a folder just ahead of a walk.
 	leastTrust = 2 * time.Second
 	// relistAfter is the least time between two listings of a folder that the job cannot be given.
@@ -209,7 +211,7 @@ func (l *Lister) list(f *folder) {
 		if place = memory.add(all, f.place, l.board.MemoryBudget.Load()/4); place != 0 {
 			slot.State, slot.Serial, slot.Trust, slot.Stat = protocol.Listed, uint64(place), trust, info.Stat
 			slot.Stat.Blocks, all = int64(memory.id), memory.entries(place)
-			if memory.head(place).Count >= bulkEntries || l.options.Declared(f.path) {
+			if memory.head(place).Count >= bulkEntries || l.options.Declared(f.path) || protocol.NotData(f.path+"/") {
 				slot.Flags = protocol.Bulk
 			}
 			l.board.Folders.ListingsMade.Add(1)
@@ -237,6 +239,7 @@ func (l *Lister) trust(name string, info *source.File) time.Duration {
 		return 0
 	case l.options.Declared(name):
 		return l.board.Revalidate()
+	case protocol.NotData(name+"/") && time.Since(time.Unix(0, info.Stat.Modified)) >= installedAfter:
 	case time.Since(time.Unix(0, info.Stat.Modified)) < source.StillAfter:
 		return 0
 	}

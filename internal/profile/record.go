@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -95,11 +94,12 @@ func (k *Keeper) Run(ctx context.Context) {
 	replaying, stop := context.WithCancel(ctx)
 	defer stop()
 	r := newReplay(k, before.Steps)
-	go r.run(replaying)
+	generation, restartedAt, interrupt := k.board.Generation.Load(), time.Time{}, r.start(replaying)
+	go r.run(replaying, true, libraryLanes)
 	saved := 0
 	save := func() {
-		// A run that failed early leaves the longer profile.
-		if len(k.steps) > saved && (2*len(k.steps) > len(before.Steps) || 2*r.matched < len(k.steps)) {
+		// A run that failed early leaves the longer profile. At its end a job touches further pages of its libraries.
+		if len(k.steps) > 0 && (len(k.steps) > saved || ctx.Err() != nil) && (2*len(k.steps) > len(before.Steps) || 2*r.matched < len(k.steps)) {
 			saved = len(k.steps)
 			_ = (&Profile{Name: name, Steps: k.withLibraries()}).save(store.Root()) // the next start is then only slower
 		}
@@ -112,7 +112,11 @@ func (k *Keeper) Run(ctx context.Context) {
 			for _, look := range r.saw(s.Step) {
 				k.add(look)
 			}
-			k.record(s)
+			k.record(ctx, s)
+			if now := k.board.Generation.Load(); now != generation && time.Since(restartedAt) > librariesEvery {
+				interrupt()
+				generation, restartedAt, interrupt = now, time.Now(), r.start(replaying)
+			}
 		case <-saves:
 			save()
 		case <-over:
@@ -143,29 +147,37 @@ func (k *Keeper) add(s Step) bool {
 }
 
 // record finds shared libraries among a process's mappings, since the dynamic loader opens them unseen.
-func (k *Keeper) record(s seen) {
+func (k *Keeper) record(ctx context.Context, s seen) {
 	if !k.add(s.Step) || s.Kind != Open || time.Since(k.lookedAt[s.pid]) < librariesEvery {
 		return
 	}
 	k.lookedAt[s.pid] = time.Now()
+	if !k.keepsPages(ctx, s.Path) { // the first answer for a mount takes some opens, which a module can spare
+		return
+	}
 	process, _ := procfs.NewProc(int(s.pid))
 	maps, _ := process.ProcMaps() // one that has ended has none
 	for _, m := range maps {
-		if m.Perms.Execute && strings.HasPrefix(m.Pathname, "/") && protocol.ValidPath(m.Pathname) {
-			k.add(Step{Kind: Load, Path: m.Pathname})
+		library := Step{Kind: Load, Path: m.Pathname}
+		if m.Perms.Execute && protocol.ValidPath(library.Path) && !k.has[library] && k.isRemote(library.Path) && k.keepsPages(ctx, library.Path) {
+			k.add(library)
 		}
 	}
 }
 
-// withLibraries gives each library the ranges of it that are in memory, and moves it ahead of the steps that it may have preceded.
+// keepsPages is false where a look at a library would drop the pages that the job is running.
+func (k *Keeper) keepsPages(ctx context.Context, name string) bool {
+	file, err := k.options.Fetcher.Stat(ctx, name)
+	return err == nil && k.options.Fetcher.KeepsPages(ctx, &file)
+}
+
+// withLibraries gives each library the ranges of it that are in memory.
 func (k *Keeper) withLibraries() (all []Step) {
-	const lead = 128
-	for i := -lead; i < len(k.steps) && len(all) < stepLimit; i++ {
-		if ahead := i + lead; ahead < len(k.steps) && k.steps[ahead].Kind == Load {
-			all = append(all, k.usedRanges(k.steps[ahead].Path)...)
-		}
-		if i >= 0 && k.steps[i].Kind != Load {
-			all = append(all, k.steps[i])
+	for _, s := range k.steps {
+		if s.Kind == Load {
+			all = append(all, k.usedRanges(s.Path)...)
+		} else {
+			all = append(all, s)
 		}
 	}
 	return all[:min(len(all), stepLimit)]

@@ -5,8 +5,8 @@ import (
 	"path"
 	"strings"
 	"sync"
-	"sync/atomic"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/cache/pagecache"
@@ -16,29 +16,39 @@ import (
 )
 
 const (
-	lanes = 32
-	// A step costs its bytes and requestCost. A replay may spend firstCredit, and then hitCredit for each step that the job repeats.
-	requestCost, firstCredit, hitCredit = 32 << 10, 16 << 20, 2 << 20
+	// Libraries have lanes of their own, so that their many bytes hold up no module.
+	lanes, libraryLanes = 24, 12
+	// A replay starts firstLead steps ahead of the job, and earns leadFactor more for each that the job repeats.
+	firstLead, leadFactor, longestLead = 128, 8, 2048
+	// Until the job has repeated provenAfter steps, only firstBytes of libraries are loaded.
+	provenAfter, firstBytes = 16, 32 << 20
 	// largestCode is the size up to which a file of code is fetched.
 	largestCode = 4 << 20
 )
 
-// replay takes a profile's steps in order, as far as the job's own steps pay for.
+// replay takes a profile's steps in order, a bounded distance ahead of the job.
 type replay struct {
 	keeper *Keeper
 	steps  []Step
-	credit atomic.Int64
-	earned chan struct{}
-	// Only the Keeper's goroutine uses these.
-	coming  map[Step]int
-	matched int
+	// places count the steps before each that are not of libraries.
+	places []int
+	// Only the Keeper's goroutine uses this.
+	coming map[Step]int
+
+	mu               sync.Mutex
+	moved            *sync.Cond
+	matched, reached int
 }
 
 func newReplay(k *Keeper, steps []Step) *replay {
-	r := &replay{keeper: k, steps: steps, earned: make(chan struct{}, 1), coming: map[Step]int{}}
-	r.credit.Store(firstCredit)
+	r := &replay{keeper: k, steps: steps, coming: map[Step]int{}}
+	r.moved = sync.NewCond(&r.mu)
+	place := 0
 	for i, s := range steps {
-		r.coming[s] = i
+		if r.places = append(r.places, place); s.Kind != Load {
+			r.coming[s] = i
+			place++
+		}
 	}
 	return r
 }
@@ -50,12 +60,11 @@ func (r *replay) saw(s Step) []Step {
 		return nil
 	}
 	delete(r.coming, s)
-	r.matched++
-	r.credit.Add(hitCredit)
-	select {
-	case r.earned <- struct{}{}:
-	default:
-	}
+	r.mu.Lock()
+	// One step that comes early does not bring on all before it.
+	r.matched, r.reached = r.matched+1, max(r.reached, min(r.places[at], r.reached+leadFactor))
+	r.mu.Unlock()
+	r.moved.Broadcast()
 	from := at
 	for from > 0 && r.steps[from-1].Kind == Look {
 		from--
@@ -63,27 +72,41 @@ func (r *replay) saw(s Step) []Step {
 	return r.steps[from:at]
 }
 
-func (r *replay) run(ctx context.Context) {
-	turns := make(chan struct{}, lanes)
-	var running sync.WaitGroup
-	defer running.Wait()
-	for _, s := range r.steps {
-		for r.credit.Add(-requestCost - s.Length); r.credit.Load() < 0; {
-			select {
-			case <-r.earned:
-			case <-ctx.Done():
-				return
-			}
+// start takes the steps that are not of libraries in the background, until stop is called.
+// It is needed again when the board's generation rises, which makes all that was published too old.
+func (r *replay) start(ctx context.Context) (stop func()) {
+	ctx, stop = context.WithCancel(ctx)
+	go r.run(ctx, false, lanes)
+	return stop
+}
+
+// run takes either the steps of libraries or the others.
+func (r *replay) run(ctx context.Context, libraries bool, lanes int) {
+	defer context.AfterFunc(ctx, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.moved.Broadcast()
+	})()
+	var running errgroup.Group
+	running.SetLimit(lanes)
+	bytes := int64(0)
+	for i, s := range r.steps {
+		if libraries != (s.Kind == Load) {
+			continue
 		}
-		select {
-		case turns <- struct{}{}:
-		case <-ctx.Done():
+		bytes += s.Length
+		r.mu.Lock()
+		for ctx.Err() == nil && (r.places[i] >= r.reached+min(firstLead+leadFactor*r.matched, longestLead) || bytes > firstBytes && r.matched < provenAfter) {
+			r.moved.Wait()
+		}
+		passed := !libraries && r.places[i] < r.reached
+		r.mu.Unlock()
+		if ctx.Err() != nil {
 			return
 		}
-		running.Go(func() {
-			defer func() { <-turns }()
-			r.take(ctx, s)
-		})
+		if !passed {
+			running.Go(func() error { r.take(ctx, s); return nil })
+		}
 	}
 }
 
@@ -102,7 +125,7 @@ func (r *replay) take(ctx context.Context, s Step) {
 		o.Look(path.Dir(path.Dir(s.Path)) + "/" + module + ".py")
 		r.serve(ctx, s.Path)
 	case s.Kind == Open:
-		r.credit.Add(-r.load(ctx, Step{Path: s.Path, Length: largestCode}))
+		r.load(ctx, Step{Path: s.Path, Length: largestCode})
 	}
 }
 
@@ -115,7 +138,6 @@ func (r *replay) serve(ctx context.Context, name string) {
 	result := k.options.Fetcher.Fetch(ctx, fetch.Request{
 		Path: name, ID: key.Low, Purpose: fetch.Answer, Priority: fetch.Background, Dataset: environmentOf(name), Generation: slot.Generation, MaxSize: largestCode,
 	}, nil)
-	r.credit.Add(-result.SourceBytes)
 	if !result.Lease.Valid() {
 		return
 	}
@@ -137,18 +159,18 @@ func environmentOf(name string) string {
 	return ""
 }
 
-// load brings a range into memory, unless the job's open would drop it. It returns the range's length.
-func (r *replay) load(ctx context.Context, s Step) int64 {
+// load brings a range into memory, unless the job's open would drop it.
+func (r *replay) load(ctx context.Context, s Step) {
 	f := r.keeper.options.Fetcher
 	file, err := f.Stat(ctx, s.Path)
 	if err != nil || !file.Regular() {
-		return 0
+		return
 	}
 	ctx, leave := f.OpenFiles().Enter(ctx, &file.Stat)
 	defer leave()
 	length := min(s.Length, file.Stat.Size-s.Offset)
 	if length <= 0 || !f.KeepsPages(ctx, &file) || f.Limits().Spend(ctx, length) != nil {
-		return 0
+		return
 	}
 	_ = f.Limits().Request(ctx, func() error { // the job will meet an error for itself
 		fd, err := source.Open(s.Path)
@@ -159,5 +181,4 @@ func (r *replay) load(ctx context.Context, s Step) int64 {
 		_ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM) // or each run's profile would have a little more
 		return pagecache.Load(fd, s.Offset, length, true)
 	})
-	return length
 }

@@ -71,7 +71,7 @@ const (
 	ThroughLink Flags = 1 << iota // the path's last part is a symbolic link
 	Warm                          // the source's pages are in memory
 	Late                          // the data came from the source while the job waited
-	Bulk                          // a listed folder holds a dataset
+	Bulk                          // a listed folder holds a dataset, or installed packages
 	Code                          // the file is no data, and its opens are not counted
 )
 

@@ -190,7 +190,10 @@ class _LargeFiles(_Generator):
         draw = self.draw
         settings = {**SETTINGS, "--cache-size": ["12MB", "25MB"]}
         flags = tuple(f"{flag}={draw.choice(values)}" for flag, values in settings.items() if draw.random() < 0.2)
-        steps = [["open", handle, name, draw.choice([False, True, True, "private"])] for handle, name in enumerate(self.files)]
+        steps = [
+            ["open", handle, name, draw.choice([False, True, True, "private"])]
+            for handle, name in enumerate(self.files)
+        ]
         steps += [["scribble", 0, 0], ["await_chunks"]]
         steps += [self.step(self.kinds) for _ in range(draw.randrange(15, 40))]
         steps += [["roam", 0, 0], ["roam", 1, 0], ["end", 0]]

@@ -135,6 +135,11 @@ class Job:
         return os.access(path, os.R_OK) if how == "access" else attributes(os.stat(path, follow_symlinks=how == "stat"))
 
     def list(self, name):
+        # It walks the other folders first, so that this one may be listed ahead.
+        for other in "", *(other for other in ("live", "new", "old") if other != name):
+            with contextlib.suppress(OSError):
+                os.listdir(self.path(other))
+        time.sleep(0.01 * ("GOFETCH_BOARD" in os.environ))
         return sorted((entry.name, entry.is_symlink()) for entry in os.scandir(self.path(name)))
 
     def open(self, handle, name, mapped):

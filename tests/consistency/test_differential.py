@@ -59,7 +59,9 @@ def test_random_programs(run_both, seeds):
     if failed:
         replay = f"GOFETCH_SEEDS={failed[0]} .venv/bin/python -m pytest tests/consistency/test_differential.py"
         pytest.fail("\n".join([*report, f"To replay and shrink: {replay}"]), pytrace=False)
-    from_copies, from_chunks = zip(*((result.from_copies, result.from_chunks) for result in results.values()), strict=True)
+    from_copies, from_chunks = zip(
+        *((result.from_copies, result.from_chunks) for result in results.values()), strict=True
+    )
     print(f"{sum(from_copies)} of {sum(result.opens for result in results.values())} opens were served from copies")
     print(f"{sum(from_chunks)} reads were served from chunks")
     if "GOFETCH_SEEDS" not in os.environ:

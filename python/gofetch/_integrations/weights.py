@@ -52,7 +52,11 @@ def _hook(module: Any, name: str, hook: Callable[..., Any]) -> None:
 def _open_checkpoint(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     caller = sys._getframe(2)
     # A mapped checkpoint, or one that is loaded with no data, may only be looked at.
-    if caller.f_code.co_name == "load" and not caller.f_locals.get("mmap") and str(caller.f_locals.get("map_location")) != "meta":
+    if (
+        caller.f_code.co_name == "load"
+        and not caller.f_locals.get("mmap")
+        and str(caller.f_locals.get("map_location")) != "meta"
+    ):
         _fetch(arguments[:1])
     return original(*arguments, **keywords)
 

@@ -170,7 +170,11 @@ class _Planner:
         if not paths:
             self._silent += 1
             self._ranges = self._containers.blank_oversized()
-            if self._silent >= (2 if self._containers.found else _SILENT_LIMIT) and not self._ranges and not self._looked_around:
+            if (
+                self._silent >= (2 if self._containers.found else _SILENT_LIMIT)
+                and not self._ranges
+                and not self._looked_around
+            ):
                 self._look_around(index)
         return paths
 
