@@ -1,4 +1,4 @@
-"""Measures what GoFetch adds to an open, with and without a trace, to a read that chunks serve, and to a job's start and exit.
+"""Measures what GoFetch adds to an open, with and without a trace, to a read from chunks, and to a start and exit.
 
 Needs FUSE and `make build`. The remote files are in the cache before they are timed.
 """

@@ -168,7 +168,8 @@ POSITIONS = r"""
 #include <unistd.h>
 static void show(DIR *folder, int count) {
     struct dirent *entry;
-    for (errno = 0; count-- && (entry = readdir(folder));) printf("%s %lu %d\n", entry->d_name, entry->d_ino, entry->d_type);
+    for (errno = 0; count-- && (entry = readdir(folder));)
+        printf("%s %lu %d\n", entry->d_name, entry->d_ino, entry->d_type);
     printf("-- %d\n", errno);
 }
 int main(int count, char **words) {

@@ -38,10 +38,11 @@ func (w *walkers) read(s *step) {
 		w.recent = slices.Delete(w.recent, at, at+1)
 	} else {
 		// It goes on from the latest strand of its kind, which is kept in case that is not over.
-		for at = latest; at > 0 && path.Ext(w.recent[at].last) != path.Ext(s.Path); at-- {
-		}
-		if path.Ext(w.recent[at].last) != path.Ext(s.Path) {
-			at = latest
+		at = latest
+		for i, x := range w.recent {
+			if path.Ext(x.last) == path.Ext(s.Path) {
+				at = i
+			}
 		}
 		next = new(*w.recent[at])
 		w.recent[at].interleaved = false

@@ -99,7 +99,7 @@ class FileFinder(Watcher):
         return paths
 
     def finish_on(self, index: Any, substitute: Callable[[bytes], int | None]) -> None:
-        """Lets the call finish on the descriptors that the function gives for paths, and on stand-ins for the others."""
+        """Lets the call finish on the descriptors that the function gives for paths, and otherwise on stand-ins."""
         self._substitute = substitute
         self._call(index, self._recipe.real, _FILE_LIMIT)
         self._substitute = None

@@ -1,7 +1,7 @@
 """In a scout: finds the ranges that samples read from large files which they open themselves.
 
-A sample runs on descriptors whose reads give zeros, and are recorded. A small read that is repeated is real, so a file's
-first sample runs until its reads stay the same: it has then read the header or index that it needs.
+A sample runs on descriptors whose reads give zeros, and are recorded. A small read that is repeated is real, so a
+file's first sample runs until its reads stay the same: it has then read the header or index that it needs.
 """
 
 import os
@@ -20,7 +20,7 @@ class _File(NamedTuple):
     fd: int
     watch: int
     size: int
-    index: list[Part]
+    header: list[Part]
     """The parts that are planned again for each of its samples."""
 
 
@@ -48,7 +48,7 @@ class Records:
         if not files:
             return []
         found = self._study(index, files) if files.keys() & new else self._run(index, files)
-        return [] if self._useless else merge(found + [part for file in files.values() for part in file.index])
+        return [] if self._useless else merge(found + [part for file in files.values() for part in file.header])
 
     def _study(self, index: Any, files: dict[bytes, _File]) -> list[Part]:
         """Ranges are of no use for a file that is mapped, read at places that are drawn, or read nearly whole."""
@@ -58,7 +58,7 @@ class Records:
             # A file's header is read by every sample. Other small reads may be this sample's own.
             for path, offset, length in set(before) - set(found):
                 if 0 < length <= INDEX_READ and (offset == 0 or not set(found) <= set(before)):
-                    files[path].index.append((path, offset, length))
+                    files[path].header.append((path, offset, length))
             if set(found) <= set(before):
                 whole = 2 * sum(length for *_, length in before) >= sum(file.size for file in files.values())
                 self._useless = whole or any(not length for *_, length in before)
