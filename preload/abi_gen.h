@@ -44,7 +44,7 @@ enum slot_flag {
     THROUGH_LINK = 1,  // the path's last part is a symbolic link
     WARM = 2,  // the source's pages are in memory
     LATE = 4,  // the data came from the source while the job waited
-    BULK = 8,  // a listed folder holds a dataset
+    BULK = 8,  // a listed folder holds a dataset, or installed packages
     CODE = 16,  // the file is no data, and its opens are not counted
 };
 

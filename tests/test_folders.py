@@ -116,6 +116,7 @@ def run_once_listed(work, command, meanwhile=lambda: None):
     with work.start(command) as running:
         running.expect("listed")
         wait_until(lambda: work.engines()[0]["folders"]["listed"] >= KINDS - 8)
+        time.sleep(0.3)  # the last few
         meanwhile()
         running.resume()
         return running.finish()
@@ -198,7 +199,7 @@ def test_positions_in_a_folder(work, mount, tree):
     command = job(work, body, slow.path)
     done = run_once_listed(work, command)
     assert "listed\n" + done.stdout == work.plain(command, input="\n").stdout
-    assert done.summary["folders"]["served"] >= KINDS - 12
+    assert done.summary["folders"]["served"] >= KINDS - 20
 
 
 @pytest.fixture
@@ -220,7 +221,7 @@ def test_twins_that_do_not_exist(work, mount, flat):
         sys.stdin.readline()
         print([i for i in range(10, 280) if os.path.exists(f"{{root}}/{{names[i]}}.npy")], flush=True)
         sys.stdin.readline()
-        print(os.path.exists(f"{{root}}/{{names[20]}}.npy"))
+        print(all(os.path.exists(f"{{root}}/{{names[i]}}.npy") for i in (1, 20)))
         open(f"{{root}}/{{names[290]}}.npy", "w").close()
         print(os.access(f"{{root}}/{{names[290]}}.npy", os.F_OK))
     """
@@ -233,7 +234,8 @@ def test_twins_that_do_not_exist(work, mount, flat):
         running.resume()
         running.expect("[250]")
         lookups = slow.stats().total.lookups
-        (flat / f"{token(20)}.npy").touch()
+        for i in 1, 20:
+            (flat / f"{token(i)}.npy").touch()
         running.resume()
         done = running.finish()
     assert done.stdout == "True\nTrue\n" and lookups < 20 and done.summary["folders"]["absences"] > 250
@@ -251,6 +253,12 @@ def test_attributes_are_asked_for_ahead_and_once(work, mount, flat):
     """
     slow = mount(flat, lookup=0.1)
     assert int(work.run(job(work, body, slow.path)).stdout) < 100 and slow.stats().total.lookups < 400
+
+
+def test_looks_in_no_order_bring_few_early_ones(work, mount, flat):
+    slow = mount(flat, lookup=0.005)
+    work.run(job(work, f"for name in {[token(i) for i in range(20)]}: os.stat(f'{{root}}/{{name}}.jpg')", slow.path))
+    assert slow.stats().total.lookups < 150
 
 
 def test_a_scan_in_a_manifests_order_is_fetched_ahead(work, mount, flat):

@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	// After leastLooks slow looks at files in one folder, each earns early looks at lookFactor more.
+	// After leastLooks slow looks at files in one folder, each that keeps to an order earns early looks at lookFactor more.
 	leastLooks, lookFactor = 3, 32
+	// A look keeps to the order if it is within longestStep names of the last, or of the end of the early ones.
+	longestStep = 16
 	// Once the job has looked into so many folders, those ahead of its walk get that credit at once.
 	habitAfter = 2
 )
@@ -18,9 +20,10 @@ const (
 // attributes is the state of asking early for those of a folder's files.
 type attributes struct {
 	looks, credit int
-	// names are in the job's order, and next is the first that has not been asked for.
+	// names are in the job's order. It last waited for the one before at, and next is the first that has not been asked for.
 	names      [][]byte
-	next       int
+	at, next   int
+	strays     int // looks in a row that did not keep to the order
 	last       string
 	descending bool // the job has been seen to go to a name that sorts earlier
 }
@@ -31,7 +34,7 @@ func (l *Lister) looked(name, base string, how int64) {
 	defer l.mu.Unlock()
 	f := l.folder(name)
 	if how&protocol.Missed != 0 {
-		l.start(f)
+		l.start(f, forAbsences)
 		return
 	}
 	a := &f.attributes
@@ -43,10 +46,39 @@ func (l *Lister) looked(name, base string, how int64) {
 	} else if a.looks == leastLooks {
 		l.lookedInto++
 	}
-	if a.credit += lookFactor; f.listedAt == 0 {
-		l.start(f)
+	switch {
+	case f.listedAt == 0:
+		l.start(f, forNames)
+	case a.strays < longestStep:
+		a.sort(f.entries)
+		a.follow(base)
+		l.lookAhead(f)
 	}
-	l.lookAhead(f)
+}
+
+func (a *attributes) sort(all entries) {
+	if a.names != nil {
+		return
+	}
+	for name := range all.all() {
+		a.names = append(a.names, name)
+	}
+	if a.at, a.next = 0, 0; !a.descending {
+		slices.SortFunc(a.names, bytes.Compare)
+	}
+}
+
+func (a *attributes) follow(base string) {
+	named := func(name []byte) bool { return string(name) == base }
+	step := slices.IndexFunc(a.names[a.at:min(a.next+longestStep, len(a.names))], named)
+	if step >= 0 && (step < longestStep || a.at+step >= a.next-longestStep) {
+		a.at, a.strays, a.credit = a.at+step+1, 0, a.credit+lookFactor
+		a.next = max(a.next, a.at)
+	} else if place := slices.IndexFunc(a.names, named); place >= a.next || place >= 0 && a.next == a.at {
+		a.at, a.next, a.strays = place+1, place+1, a.strays+1
+	} else {
+		a.strays++
+	}
 }
 
 // lookAhead asks for attributes as far as the folder's credit goes. It needs l.mu.
@@ -58,15 +90,7 @@ func (l *Lister) lookAhead(f *folder) {
 	if a.credit == 0 || f.entries == nil {
 		return
 	}
-	if a.names == nil {
-		for name := range f.entries.all() {
-			a.names = append(a.names, name)
-		}
-		if !a.descending {
-			slices.SortFunc(a.names, bytes.Compare)
-		}
-		a.next = slices.IndexFunc(a.names, func(name []byte) bool { return string(name) == a.last }) + 1
-	}
+	a.sort(f.entries)
 	names := a.names[a.next:min(a.next+a.credit, len(a.names))]
 	a.next, a.credit = a.next+len(names), 0
 	var taken atomic.Int64

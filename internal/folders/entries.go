@@ -39,6 +39,16 @@ func (e entries) count() (n int) {
 	return n
 }
 
+// fitDirents reports whether each name fits libc's struct dirent, as some mounts' do not.
+func (e entries) fitDirents() bool {
+	for name := range e.all() {
+		if len(name) > unix.NAME_MAX {
+			return false
+		}
+	}
+	return true
+}
+
 var errTooLarge = errors.New("the folder has too many entries")
 
 // readEntries bypasses os.File, which drops the inode numbers and positions that the job is to be given.

@@ -5,11 +5,10 @@ package folders
 
 import (
 	"context"
+	"errors"
 	"path"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"gofetch/internal/host"
 	"gofetch/internal/protocol"
@@ -20,15 +19,15 @@ const (
 	atOnce = 48 // requests
 	// knownLimit bounds the folders that are remembered.
 	knownLimit = 1 << 17
+	// heapLimit bounds the entries that are kept only to ask for their attributes.
+	heapLimit = 64 << 20
 	// Names that are absent from a folder are answered only if it has so many entries, or a loader asks. Its files are then no results that nodes exchange.
 	bulkEntries = 256
-	// installedAfter is the age from which a folder of installed packages is still. Python itself lists each only once.
-	installedAfter = 10 * time.Minute
-	// leastTrust is enough to list a folder just ahead of a walk.
-	leastTrust = 2 * time.Second
 	// relistAfter is the least time between two listings of a folder that the job cannot be given.
 	relistAfter = time.Minute
 )
+
+var errNotStill = errors.New("the folder may be changing")
 
 // Source is the way to the folders. fetch.Fetcher is one.
 type Source interface {
@@ -58,9 +57,21 @@ type Lister struct {
 	mu    sync.Mutex
 	known map[string]*folder
 	walk  walk
+	// onHeap is the bytes of the entries that are not in the arena.
+	onHeap int
 	// lookedInto counts the folders in which the job has asked for the attributes of several files.
 	lookedInto int
 }
+
+// reason is why a folder is listed.
+type reason int
+
+const (
+	// forNames needs the entries, whether or not the job can be given them. The others are of use only if it can.
+	forNames reason = iota
+	forAbsences
+	forProfile
+)
 
 // folder is what is known of one. Lister.mu guards it.
 type folder struct {
@@ -71,9 +82,13 @@ type folder struct {
 	below                  *subfolders
 	place                  int64 // in the arena, or 0
 	listedAt, trustedUntil int64
-	generation             uint32
-	opened                 bool
-	attributes             attributes
+	// declinedAt is when it was found to be of no use to list.
+	declinedAt int64
+	// restUntil keeps a slow folder from being listed all the time.
+	restUntil  int64
+	generation uint32
+	opened     bool
+	attributes attributes
 }
 
 // New returns a Lister whose work ends with the context.
@@ -110,17 +125,23 @@ func (l *Lister) Run() {
 
 // remote takes a folder below one that the job has opened for remote too, which saves a request for each.
 func (l *Lister) remote(name string) bool {
+	remote, _ := l.locate(name)
+	return remote
+}
+
+// locate also reports whether the answer holds for the folder's whole mount.
+func (l *Lister) locate(name string) (remote, sure bool) {
 	if name == "/" || l.options.Ignored(name) {
-		return false
+		return false, false
 	}
 	l.mu.Lock()
 	seen := l.known[name] != nil || l.known[path.Dir(name)] != nil
 	l.mu.Unlock()
 	if seen {
-		return true
+		return true, false
 	}
 	place, err := l.options.Source.Locate(name + "/-")
-	return err == nil && place.Mount.Kind() == host.Remote
+	return err == nil && place.Mount.Kind() == host.Remote, err == nil
 }
 
 // folder needs l.mu.
@@ -143,7 +164,7 @@ func (l *Lister) forgetAllButAncestorsOf(name string) {
 			kept[name] = f
 		}
 	}
-	l.known = kept
+	l.known, l.onHeap = kept, 0
 }
 
 // Prepare lists a folder that the job is expected to open, and returns when that is done.
@@ -157,7 +178,7 @@ func (l *Lister) Prepare(name string) {
 	f.listing = f.listing || due
 	l.mu.Unlock()
 	if due {
-		l.list(f)
+		l.list(f, forProfile)
 	}
 }
 
@@ -165,16 +186,16 @@ func (l *Lister) Prepare(name string) {
 func (l *Lister) due(f *folder) bool {
 	now := protocol.Now()
 	if f.trustedUntil > f.listedAt {
-		return !f.listing && (now > f.trustedUntil || f.generation != l.board.Generation.Load())
+		return !f.listing && now > f.restUntil && (now > f.trustedUntil || f.generation != l.board.Generation.Load())
 	}
 	return !f.listing && (f.listedAt == 0 || now-f.listedAt > int64(relistAfter))
 }
 
 // start lists a folder in the background if it is due. It needs l.mu.
-func (l *Lister) start(f *folder) {
-	if l.due(f) {
+func (l *Lister) start(f *folder, why reason) {
+	if l.due(f) && (why == forNames || f.declinedAt == 0 || protocol.Now()-f.declinedAt > int64(relistAfter)) {
 		f.listing = true
-		go l.list(f)
+		go l.list(f, why)
 	}
 }
 
@@ -189,11 +210,12 @@ func (l *Lister) request(do func() error) error {
 	}
 }
 
-func (l *Lister) list(f *folder) {
+func (l *Lister) list(f *folder, why reason) {
 	key, slot := l.board.KeyOf(f.path+"/"), protocol.Slot{State: protocol.Source}
 	memory, noArena := l.arena() // from here on the job marks the folders that it changes
 	var all entries
 	var info source.File
+	var trust time.Duration
 	err := l.request(func() (err error) {
 		slot.Generation, slot.Checked = l.board.Generation.Load(), protocol.Now()
 		l.options.Publish(key, protocol.Slot{State: protocol.Pending, Checked: slot.Checked})
@@ -201,13 +223,20 @@ func (l *Lister) list(f *folder) {
 		if info, err = l.options.Source.Backend(f.path).Stat(l.ctx, f.path, func(source.Place) bool { return true }); err != nil {
 			return err
 		}
+		// Even the mount's own cache is not to be filled long before the job would.
+		if trust = l.trust(f.path, &info); why != forNames && trust == 0 || why == forProfile && l.timesAreMadeUp(f.path, &info) {
+			return errNotStill
+		}
 		return l.options.Source.Limits().Request(l.ctx, func() (err error) {
 			all, err = readEntries(l.ctx, f.path)
 			return err
 		})
 	})
+	if trust > leastTrust && l.timesAreMadeUp(f.path, &info) && !l.holdsOldData(f.path, all) {
+		trust = leastTrust
+	}
 	place := int64(0)
-	if trust := l.trust(f.path, &info); err == nil && noArena == nil && trust > 0 && info.Mount.Kind() == host.Remote {
+	if err == nil && noArena == nil && trust > 0 && all.fitDirents() && info.Mount.Kind() == host.Remote {
 		if place = memory.add(all, f.place, l.board.MemoryBudget.Load()/4); place != 0 {
 			slot.State, slot.Serial, slot.Trust, slot.Stat = protocol.Listed, uint64(place), trust, info.Stat
 			slot.Stat.Blocks, all = int64(memory.id), memory.entries(place)
@@ -224,24 +253,23 @@ func (l *Lister) list(f *folder) {
 	below := subfoldersOf(all)
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if f.place == 0 {
+		l.onHeap -= len(f.entries)
+	}
+	if place == 0 && l.onHeap+len(all) > heapLimit {
+		all = nil
+	} else if place == 0 {
+		l.onHeap += len(all)
+	}
 	f.listing, f.entries, f.below, f.place = false, all, below, place
+	if errors.Is(err, errNotStill) {
+		f.below, f.declinedAt = nil, slot.Checked
+		return
+	}
+	f.restUntil = protocol.Now() + 10*(protocol.Now()-slot.Checked)
 	f.listedAt, f.trustedUntil, f.generation = max(slot.Checked, 1), slot.Checked+int64(slot.Trust), slot.Generation
 	l.lookAhead(f)
 	if len(below.stored) > 0 {
 		l.walkAhead()
 	}
-}
-
-// trust is 0 unless no name has come or gone for a day. One that was unpacked since then earns an eighth of that time, and at least leastTrust.
-func (l *Lister) trust(name string, info *source.File) time.Duration {
-	switch {
-	case info.Stat.Mode&unix.S_IFMT != unix.S_IFDIR:
-		return 0
-	case l.options.Declared(name):
-		return l.board.Revalidate()
-	case protocol.NotData(name+"/") && time.Since(time.Unix(0, info.Stat.Modified)) >= installedAfter:
-	case time.Since(time.Unix(0, info.Stat.Modified)) < source.StillAfter:
-		return 0
-	}
-	return min(max(time.Since(time.Unix(0, info.Stat.Changed))/8, leastTrust), l.board.Revalidate()).Truncate(time.Millisecond)
 }

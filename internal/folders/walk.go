@@ -82,8 +82,8 @@ func depthOf(name string) int { return strings.Count(name, "/") }
 
 // opened takes a folder that the job has begun to list. It is on the device, and has no link in its path.
 func (l *Lister) opened(name string, device uint64) {
-	if !l.remote(name) {
-		if !l.options.Ignored(name) {
+	if remote, sure := l.locate(name); !remote {
+		if sure {
 			l.options.Publish(l.board.DeviceKey(device), protocol.Slot{State: protocol.Local, Checked: protocol.Now()})
 		}
 		return
@@ -133,7 +133,7 @@ func (l *Lister) walkAhead() {
 		for place := from; f != nil && f.below != nil && depthOf(name) < w.depth && place < len(f.below.stored) && left > 0; place++ {
 			if next := name + "/" + f.below.at(place, order); protocol.ValidPath(next+"/-") && !l.options.Ignored(next) {
 				if left--; !l.folder(next).opened && l.folder(next).listedAt == 0 {
-					l.start(l.folder(next))
+					l.start(l.folder(next), forNames)
 				}
 				visit(next, 0)
 			}
@@ -142,7 +142,7 @@ func (l *Lister) walkAhead() {
 	for name, below := w.at, ""; left > 0 && len(name) >= len(w.root); name, below = path.Dir(name), path.Base(name) {
 		switch f := l.folder(name); {
 		case f.below == nil && depthOf(name) < w.depth:
-			l.start(f)
+			l.start(f, forNames)
 		case f.below != nil:
 			visit(name, f.below.placeOf(below, order)+1)
 		}

@@ -11,7 +11,9 @@ const (
 	// A text file is looked into once the job has read manifestAfter other files since, and only so many in a run.
 	manifestAfter, manifestLimit = 6, 8
 	// ManifestSize is the size of the largest that is looked into.
-	ManifestSize = 64 << 20
+	ManifestSize = 32 << 20
+	// wordLimit bounds the words of all manifests, which take about 120 bytes each.
+	wordLimit = 1 << 21
 	// wordLeap is how many words on a read may be and still follow a manifest.
 	wordLeap = 1024
 )
@@ -33,12 +35,13 @@ type Manifest struct {
 func stemOf(name string) string { return strings.TrimSuffix(path.Base(name), path.Ext(name)) }
 
 // NewManifest cuts a text at the characters that separate fields in lists, tables and JSON.
-func NewManifest(text string) *Manifest {
+// It keeps at most so many words, and no fractions.
+func NewManifest(text string, most int) *Manifest {
 	m := &Manifest{byStem: map[string][]int32{}}
 	for line := range strings.Lines(text) {
 		column := int32(0)
 		for field := range strings.FieldsFuncSeq(line, func(c rune) bool { return strings.ContainsRune(" \t\r\n,;|\"'[]{}", c) }) {
-			if field = strings.TrimPrefix(field, "./"); len(m.words) < ItemLimit {
+			if field = strings.TrimPrefix(field, "./"); len(m.words) < most && (!strings.Contains(field, ".") || strings.Trim(field, "0123456789.e-") != "") {
 				m.byStem[stemOf(field)] = append(m.byStem[stemOf(field)], int32(len(m.words)))
 				m.words, column = append(m.words, word{field, column}), column+1
 			}
@@ -88,17 +91,26 @@ func (ms *manifests) saw(name string) {
 			ms.families[family], ms.waiting[name] = true, ms.reads
 		}
 	}
+	latest := stemOf(name)
 	for name, at := range ms.waiting {
 		if ms.reads-at >= manifestAfter {
 			delete(ms.waiting, name)
 			ms.tried++
-			go ms.add(name)
+			go ms.add(name, latest)
 		}
 	}
 }
 
-func (ms *manifests) add(name string) {
-	if m := NewManifest(ms.load(name)); len(m.words) >= 4*manifestAfter {
+// add keeps a text only if it names the stem of a file that the job has read since.
+func (ms *manifests) add(name, stem string) {
+	text, room := ms.load(name), wordLimit
+	for _, m := range ms.all() {
+		room -= len(m.words)
+	}
+	if !strings.Contains(text, stem) {
+		return
+	}
+	if m := NewManifest(text, room); len(m.words) >= 4*manifestAfter && m.byStem[stem] != nil {
 		ms.mu.Lock()
 		defer ms.mu.Unlock()
 		ms.loaded = append(ms.loaded, m)

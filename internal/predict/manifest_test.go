@@ -67,7 +67,7 @@ func TestScansAreFollowed(t *testing.T) {
 func FuzzManifest(f *testing.F) {
 	f.Add("a.jpg 1\nb/c.jpg 2\n./ . /", "/d/a.jpg", "/d/b/c.jpg")
 	f.Fuzz(func(t *testing.T, text, first, second string) {
-		l := lister{catalog: newCatalog(), manifests: &manifests{loaded: []*Manifest{NewManifest(text)}}}
+		l := lister{catalog: newCatalog(), manifests: &manifests{loaded: []*Manifest{NewManifest(text, wordLimit)}}}
 		l.read(&step{Item: Item{Path: first}})
 		l.read(&step{Item: Item{Path: second}})
 		l.rewind()

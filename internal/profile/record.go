@@ -67,9 +67,9 @@ func New(board *protocol.Board, options Options) *Keeper {
 	}
 }
 
-// Saw takes something that the job did. It returns at once. Of opens only those of code count, since the cache keeps data itself.
+// Saw takes something that the job did. It returns at once. Of files only code counts, since the cache keeps data itself.
 func (k *Keeper) Saw(kind Kind, name string, pid int32) {
-	if kind == Open && !protocol.NotData(name) {
+	if kind != List && !protocol.NotData(name) {
 		return
 	}
 	select {
@@ -94,7 +94,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	replaying, stop := context.WithCancel(ctx)
 	defer stop()
 	r := newReplay(k, before.Steps)
-	generation, restartedAt, interrupt := k.board.Generation.Load(), time.Time{}, r.start(replaying)
+	generation, matched, interrupt := k.board.Generation.Load(), 1-provenAfter, r.start(replaying)
 	go r.run(replaying, true, libraryLanes)
 	saved := 0
 	save := func() {
@@ -113,9 +113,9 @@ func (k *Keeper) Run(ctx context.Context) {
 				k.add(look)
 			}
 			k.record(ctx, s)
-			if now := k.board.Generation.Load(); now != generation && time.Since(restartedAt) > librariesEvery {
+			if now := k.board.Generation.Load(); now != generation && r.matched >= matched+provenAfter {
 				interrupt()
-				generation, restartedAt, interrupt = now, time.Now(), r.start(replaying)
+				generation, matched, interrupt = now, r.matched, r.start(replaying)
 			}
 		case <-saves:
 			save()

@@ -120,11 +120,11 @@ func (r *replay) take(ctx context.Context, s Step) {
 		o.List(s.Path)
 	case s.Kind == Load:
 		r.load(ctx, s)
-	case s.Kind == Open && path.Base(path.Dir(s.Path)) == "__pycache__":
+	case s.Kind == Open && path.Base(path.Dir(s.Path)) == "__pycache__" && path.Ext(s.Path) == ".pyc":
 		module, _, _ := strings.Cut(path.Base(s.Path), ".")
 		o.Look(path.Dir(path.Dir(s.Path)) + "/" + module + ".py")
 		r.serve(ctx, s.Path)
-	case s.Kind == Open:
+	case s.Kind == Open && path.Ext(s.Path) == ".py":
 		r.load(ctx, Step{Path: s.Path, Length: largestCode})
 	}
 }

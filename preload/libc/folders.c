@@ -99,6 +99,14 @@ WRAP(void, seekdir, DIR *folder, long position) {
 WRAP(int, mkdir, const char *path, mode_t mode) MAKE(AT_FDCWD, path, NEXT(mkdir)(path, mode))
 WRAP(int, mkdirat, int at, const char *path, mode_t mode) MAKE(at, path, NEXT(mkdirat)(at, path, mode))
 WRAP(int, mkfifo, const char *path, mode_t mode) MAKE(AT_FDCWD, path, NEXT(mkfifo)(path, mode))
+WRAP(int, mkfifoat, int at, const char *path, mode_t mode) MAKE(at, path, NEXT(mkfifoat)(at, path, mode))
+// A C library has either these or the __x forms, and the system call is the same for both.
+WRAP(int, mknodat, int at, const char *path, mode_t mode, dev_t device) MAKE(at, path, NEXT_OR_SYS(mknodat, at, path, mode, device))
+WRAP(int, mknod, const char *path, mode_t mode, dev_t device) { return wrap_mknodat(AT_FDCWD, path, mode, device); }
+WRAP(int, __xmknodat, int version, int at, const char *path, mode_t mode, dev_t *device) { return (void)version, wrap_mknodat(at, path, mode, *device); }
+WRAP(int, __xmknod, int version, const char *path, mode_t mode, dev_t *device) { return wrap___xmknodat(version, AT_FDCWD, path, mode, device); }
+WRAP(int, mkostemps, char *path, int kept, int flags) MAKE(AT_FDCWD, path, NEXT(mkostemps)(path, kept, flags))
+WRAP(int, mkostemps64, char *path, int kept, int flags) MAKE(AT_FDCWD, path, NEXT(mkostemps64)(path, kept, flags))
 WRAP(int, symlink, const char *target, const char *path) MAKE(AT_FDCWD, path, NEXT(symlink)(target, path))
 WRAP(int, symlinkat, const char *target, int at, const char *path) MAKE(at, path, NEXT(symlinkat)(target, at, path))
 WRAP(int, mkstemp, char *path) MAKE(AT_FDCWD, path, NEXT(mkstemp)(path))

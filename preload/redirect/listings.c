@@ -27,9 +27,11 @@ static const char *map_listings(uint64_t id) {
     return NULL;
 }
 
+// It is a Bloom filter, whose mistakes only send a question to the mount.
 static bool first_time(struct key key) {
-    static uint32_t asked[1 << 16];
-    return __atomic_exchange_n(&asked[key.low % COUNT_OF(asked)], key.high | 1, __ATOMIC_RELAXED) != (uint32_t)(key.high | 1);
+    static uint64_t asked[1 << 17];
+    uint64_t bits = 1ULL << key.high % 64 | 1ULL << (key.high >> 8) % 64 | 1ULL << (key.high >> 16) % 64;
+    return ~__atomic_fetch_or(&asked[key.low % COUNT_OF(asked)], bits, __ATOMIC_RELAXED) & bits;
 }
 
 // The folder's path ends with a slash.
@@ -100,6 +102,16 @@ static uint32_t *misses_like(const char *path) {
     return &misses[hash % COUNT_OF(misses)];
 }
 
+// Whether the path means to this process what it means to the engine, which in another container it may not.
+static bool same_folder(const char *path, const struct slot *slot) {
+    static uint64_t proven[1024];
+    uint64_t *known = &proven[slot->key.low % COUNT_OF(proven)], mark = slot->key.high ^ slot->checked;
+    struct stat real;
+    if (LOAD(*known) == mark) return true;
+    if (SYS(newfstatat, AT_FDCWD, path, &real, 0) < 0 || real.st_dev != slot->device || !slot_same_version(&real, slot)) return false;
+    return STORE(*known, mark), true;
+}
+
 // Whether a path surely does not exist.
 bool listing_lacks(int folder, const char *path) {
     if (!board || scouting || !path || !board->listings[0] || (folder != AT_FDCWD && *path != '/')) return false;
@@ -112,17 +124,21 @@ bool listing_lacks(int folder, const char *path) {
     const struct listing_head *listing = listing_of(name.text, length, slot_look_up(key_of(name.text, length), &slot), &slot);
     if (!listing || strlen(base) > NAME_MAX || may_have(listing, base)) return false;
     if (!fetching_sample && (!(slot.flags & BULK) || !first_time(name.key))) return false;
+    name.text[length] = 0;
+    if (!same_folder(name.text, &slot)) return false;
     ADD(board->counters[ABSENCES_SERVED], 1);
     return true;
 }
 
 // Call with libc's result after a stat or the like that began at the given time. The engine is told of those that took a round trip.
 int listing_after_look(int folder, const char *path, int64_t began, int result) {
-    if (!board || scouting || !path || (result < 0 && errno != ENOENT) || clock_now() - began < SLOW_LOOK) return result;
+    if (!board || scouting || !path || (result < 0 && errno != ENOENT)) return result;
+    bool slow = clock_now() - began >= SLOW_LOOK;
     uint32_t *misses = result < 0 ? misses_like(path) : NULL;
-    bool worth_telling = result < 0 ? misses && ADD(*misses, 1) + 1 >= LEAST_MISSES : !fetching_sample;
     struct name name;
-    if (worth_telling && path_normalize(&name, folder, path)) post_at_once(LOOKED, result < 0 ? MISSED : 0, name.text, name.length);
+    if ((result < 0 ? !misses : !slow || fetching_sample) || !path_normalize(&name, folder, path)) return result;
+    if (misses) first_time(name.key);
+    if (slow && (!misses || ADD(*misses, 1) + 1 >= LEAST_MISSES)) post_at_once(LOOKED, misses ? MISSED : 0, name.text, name.length);
     return result;
 }
 
@@ -139,7 +155,7 @@ void listing_changed(int folder, const char *path) {
     long real = fd < 0 ? -1 : SYS(readlinkat, AT_FDCWD, fd_path(fd).text, parent, sizeof parent);
     if (real > 0 && SYS(statx, fd, "", AT_EMPTY_PATH | DONT_SYNC, BASIC_FIELDS, &status) == 0) {
         if (!status.device_major) modified_add_folder(parent, real, status.inode);
-    } else {
+    } else if (fd != -ENOENT && fd != -ENOTDIR) {
         ADD(board->generation, 1);
     }
     if (fd >= 0) SYS(close, fd);
