@@ -19,6 +19,8 @@ type strand struct {
 	readAt int
 	// interleaved says that the program has come back to it from another.
 	interleaved bool
+	// streak counts the reads in a row that were next in its folder.
+	streak int
 }
 
 func newWalkers(c *catalog, list func(string) *Listing) *walkers {
@@ -32,9 +34,10 @@ func (w *walkers) read(s *step) {
 	latest := len(w.recent) - 1
 	at := slices.IndexFunc(w.recent, func(x *strand) bool { return path.Dir(x.last) == path.Dir(s.Path) })
 	var next *strand
+	returned := at >= 0 && at != latest
 	if at >= 0 {
 		next = w.recent[at]
-		next.interleaved = next.interleaved || at != latest
+		next.interleaved = next.interleaved || returned
 		w.recent = slices.Delete(w.recent, at, at+1)
 	} else {
 		// It goes on from the latest strand of its kind, which is kept in case that is not over.
@@ -50,6 +53,13 @@ func (w *walkers) read(s *step) {
 	}
 	w.reads++
 	next.read(s)
+	if next.streak++; next.chance < ruleChance {
+		next.streak = 0
+	}
+	// A program that goes from folder to folder at random comes back a little further on now and then.
+	if returned && next.streak < 2 {
+		next.chance = 0
+	}
 	next.readAt, w.recent = w.reads, append(w.recent, next)
 }
 

@@ -209,6 +209,7 @@ class Job:
                 case 6:
                     seen += [libc.ungetc(libc.fgetc(stream) ^ draw.randrange(2), stream), libc.fgetc(stream)]
                 case 7:
+                    libc.fseek(stream, ctypes.c_long(0), os.SEEK_CUR)  # after ungetc, a flush depends on the buffer
                     libc.fflush(stream)
                     seen.append(os.read(libc.fileno(stream), draw.choice([0, 50])))
                     seen.append(libc.fseek(stream, ctypes.c_long(libc.ftell(stream) // 100 * 100), os.SEEK_SET))

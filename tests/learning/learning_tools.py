@@ -18,7 +18,7 @@ def write_scrambled(root, count, size=2048):
 
 
 def reader(work, root, names, *pause):
-    listing = work.path / "names.txt"
+    listing = work.path / "names"  # with a text file's suffix it would be followed as a manifest
     listing.write_text("\n".join(names))
     return [sys.executable, REPOSITORY / "tests/jobs/reader.py", root, listing, *pause]
 

@@ -201,9 +201,9 @@ class _Planner:
             others += [size * i // _PLACES for i in range(_PLACES)] + [size - 1]
         obstacle, opens = self._finder.obstacle, False
         for other in others:
-            self._containers.blank_descriptors(True)  # or each try would be a read of the source
+            self._containers.blank_reported(True)  # or each try would be a read of the source
             opens = bool(self._finder.first_file(other))
-            self._containers.blank_descriptors(False)
+            self._containers.blank_reported(False)
             self._containers.report()
             self._ranges = self._containers.blank_oversized()
             if opens or self._ranges:

@@ -84,6 +84,7 @@ class Containers:
         self._reported: dict[bytes, int] = {}  # with their sizes
         self._blank: set[bytes] = set()
         self._mapped: set[bytes] = set()
+        self._blank_mappings: set[_Handle] = set()
         self._extents: dict[bytes, int] = {}  # the longest stretch that a whole sample has been seen to read
         self._index_lengths: set[int] = set()  # of the reads that told where to read next
         self._fruitless = 0
@@ -126,11 +127,13 @@ class Containers:
     def found(self) -> bool:
         return bool(self._reported)
 
-    def blank_descriptors(self, blank: bool) -> None:
-        """Says whether reads through descriptors give zeros from the files that have been reported."""
-        for handle in set(self._watched.values()):
-            if not handle.end and handle.path in self._reported.keys() - self._blank:
+    def blank_reported(self, blank: bool) -> None:
+        """Says whether reads give zeros from the files that have been reported. A mapping then stays so."""
+        for handle in set(self._watched.values()) - self._blank_mappings:
+            if handle.path in self._reported.keys() - self._blank and (blank or not handle.end):
                 self._watched[handle.watch(blank)] = handle
+                if handle.end:
+                    self._blank_mappings.add(handle)
 
     def blank_oversized(self) -> bool:
         """From now on reads give zeros from the files that do not fit in memory. Returns whether there are any."""
@@ -138,9 +141,11 @@ class Containers:
         if sum(self._reported.values()) <= room:
             return False
         self._blank = {path for path, size in self._reported.items() if size > room / (2 * len(self._reported))}
-        for handle in list(self._watched.values()):
+        for handle in set(self._watched.values()) - self._blank_mappings:
             if handle.path in self._blank and (number := handle.watch(blank=True)) >= 0:
                 self._watched[number] = handle
+                if handle.end:
+                    self._blank_mappings.add(handle)
         self._mapped = {handle.path for handle in self._watched.values() if handle.end}
         return bool(self._blank)
 
