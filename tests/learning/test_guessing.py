@@ -153,7 +153,7 @@ def test_what_was_warmed_serves_any_program(work, recorded):
 
 LOADER = """
     class Files(Dataset):
-        names = open("names.txt").read().split()
+        names = open("names").read().split()
         def __len__(self): return len(self.names)
         def __getitem__(self, i):
             time.sleep(0.004)
