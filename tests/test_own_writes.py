@@ -82,7 +82,9 @@ CHECK = """
             exec(change)
             seen = shared[:4], ctypes.string_at(address, 4), file.read(1), os.read(duplicate, 2), libc.fgetc(stream)
             show(change, path, *seen)
-    expect_copy(open(paths[-1]))
+    # A file that is checked while its folder has another name counts as changed.
+    if "renaming_folder" not in change:
+        expect_copy(open(paths[-1]))
 """
 
 LIBC_MMAP = """
