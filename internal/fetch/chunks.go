@@ -36,17 +36,15 @@ func cellFor(size int64) int64 { return max(int64(1)<<bits.Len64(uint64(max(size
 
 // RunSize returns how much of a file to copy at a time, in whole chunks.
 func RunSize(file *source.File) int64 {
-	if streams(file) {
+	if file.Mount.MayShowBucket() {
 		return max(ChunkSize(file.Stat.Size), streamedRun)
 	}
 	return ChunkSize(file.Stat.Size)
 }
 
-func streams(file *source.File) bool { return file.Mount.ShowsBucket() || source.Streams(file.Mount) }
-
 // yieldingLanes is the number of lanes in a run that is copied below the job's own reads.
 func yieldingLanes(file *source.File) int {
-	if streams(file) {
+	if file.Mount.MayShowBucket() {
 		return 1
 	}
 	return 8

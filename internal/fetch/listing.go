@@ -39,14 +39,14 @@ func (f *Fetcher) CheckMounts() {
 	}
 }
 
-// list tells the job of a file's extents. An old file's attributes are trusted for an eighth of the time since they changed.
+// list tells the job of a file's extents. Only an old file's attributes are trusted.
 func (t *task) list(file *source.File, all ...protocol.Extent) {
 	if t.extents == nil || file.IsObject() {
 		return
 	}
 	trust, flags := time.Duration(0), protocol.ServingFlags(0)
-	if time.Since(time.Unix(0, file.Stat.Modified)) >= source.StillAfter {
-		trust = min(max(time.Since(time.Unix(0, file.Stat.Changed))/8, 0), time.Duration(t.settings.Revalidate))
+	if time.Since(time.Unix(0, file.Stat.Modified)) >= protocol.StillAfter {
+		trust = protocol.EarnedTrust(time.Since(time.Unix(0, file.Stat.Changed)), time.Duration(t.settings.Revalidate))
 	}
 	if t.settings.Data.Covers(file.Path) {
 		trust = time.Duration(t.settings.Revalidate)

@@ -16,7 +16,7 @@ const (
 	leastTrust = 2 * time.Second
 )
 
-// trust is 0 unless no name has come or gone for a day. One that was unpacked since then earns an eighth of that time, and at least leastTrust.
+// trust is 0 unless no name has come or gone for a day. One that was unpacked since then earns trust by that time, and at least leastTrust.
 func (l *Lister) trust(name string, info *source.File) time.Duration {
 	switch {
 	case info.Stat.Mode&unix.S_IFMT != unix.S_IFDIR:
@@ -24,15 +24,16 @@ func (l *Lister) trust(name string, info *source.File) time.Duration {
 	case l.options.Declared(name):
 		return l.board.Revalidate()
 	case protocol.NotData(name+"/") && time.Since(time.Unix(0, info.Stat.Modified)) >= installedAfter:
-	case time.Since(time.Unix(0, info.Stat.Modified)) < source.StillAfter:
+	case time.Since(time.Unix(0, info.Stat.Modified)) < protocol.StillAfter:
 		return 0
 	}
-	return min(max(time.Since(time.Unix(0, info.Stat.Changed))/8, leastTrust), l.board.Revalidate()).Truncate(time.Millisecond)
+	earned := protocol.EarnedTrust(time.Since(time.Unix(0, info.Stat.Changed)), l.board.Revalidate())
+	return max(earned, min(leastTrust, l.board.Revalidate())).Truncate(time.Millisecond)
 }
 
 // timesAreMadeUp reports whether a folder's times say nothing of its changes, and nothing else vouches for it.
 func (l *Lister) timesAreMadeUp(name string, info *source.File) bool {
-	return (info.Mount.ShowsBucket() || source.Streams(info.Mount)) && !l.options.Declared(name) && !protocol.NotData(name+"/")
+	return info.Mount.MayShowBucket() && !l.options.Declared(name) && !protocol.NotData(name+"/")
 }
 
 // holdsOldData reports whether a folder has many entries, of which some that are spread through it have long been still.
@@ -46,7 +47,7 @@ func (l *Lister) holdsOldData(folder string, all entries) bool {
 			continue
 		}
 		file, err := l.options.Source.Backend(folder).Stat(l.ctx, folder+"/"+string(name), nil)
-		if err != nil || !file.Regular() || time.Since(time.Unix(0, file.Stat.Modified)) < source.StillAfter {
+		if err != nil || !file.Regular() || time.Since(time.Unix(0, file.Stat.Modified)) < protocol.StillAfter {
 			return false
 		}
 	}

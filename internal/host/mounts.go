@@ -61,6 +61,9 @@ func (m Mount) IsFUSE() bool { return strings.HasPrefix(m.Type, "fuse") && m.Typ
 // ShowsBucket knows the mounts of object stores, which make up inode numbers and change times.
 func (m Mount) ShowsBucket() bool { return m.namesBucketProgram() || m.Bucket() != "" }
 
+// MayShowBucket also counts a FUSE mount that does not name its program, since Kubernetes drivers mount buckets so.
+func (m Mount) MayShowBucket() bool { return m.ShowsBucket() || m.Type == "fuse" }
+
 // bucketName is a name in Google Cloud Storage, or the "_" that stands for all of a project's buckets.
 var bucketName = regexp.MustCompile(`^(_|[a-z0-9][a-z0-9._-]+[a-z0-9])$`)
 

@@ -77,7 +77,7 @@ func (ms Mounts) origin(m Mount, depth int) Origin {
 	}
 	mounting := m.mounting()
 	find, _ := origins.LoadOrStore(key{mounting, depth}, sync.OnceValue(func() Origin {
-		o := Origin{fuse: m.IsFUSE(), bucket: m.ShowsBucket() || m.Type == "fuse"}
+		o := Origin{fuse: m.IsFUSE(), bucket: m.MayShowBucket()}
 		var about string
 		if depth < deepestStack {
 			o.basis, about, o.folders = ms.describe(m, depth+1)

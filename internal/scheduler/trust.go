@@ -7,10 +7,6 @@ import (
 )
 
 const (
-	// A file whose times are all stillAfter in the past has long been still. The margin also covers clocks that differ.
-	stillAfter = 24 * time.Hour
-	// A younger file earns trust for one part in ageDivisor of its age.
-	ageDivisor = 8
 	// plannedTrust is enough to check a planned file just ahead of its use.
 	plannedTrust = time.Second
 	// bulkFiles is the number of files from which a folder is taken for a dataset, and not for results that are exchanged.
@@ -43,12 +39,12 @@ type evidence struct {
 // reason to take it for training data: it has two of three signs, which are that a plan names it, that it was
 // unpacked with its old times, and that it lies among many others.
 func trustOf(e evidence, revalidate time.Duration) time.Duration {
-	earned := min(max(e.touched/ageDivisor, 0), revalidate)
-	unpacked := e.written >= stillAfter
+	earned := protocol.EarnedTrust(e.touched, revalidate)
+	unpacked := e.written >= protocol.StillAfter
 	switch {
 	case e.amongChanges:
 		return 0
-	case e.touched >= stillAfter:
+	case e.touched >= protocol.StillAfter:
 		return revalidate
 	case e.spent && !unpacked:
 		return 0
@@ -69,14 +65,14 @@ func (s *Scheduler) trust(f *file) time.Duration {
 	wall, stat := k.checkedAt+s.host.WallOffset, &k.check.Stat
 	e := evidence{
 		written: time.Duration(wall - stat.Modified), touched: time.Duration(wall - max(stat.Modified, stat.Changed)),
-		amongChanges: f.family.changedAt != 0 && s.since(f.family.changedAt) < stillAfter,
+		amongChanges: f.family.changedAt != 0 && s.since(f.family.changedAt) < protocol.StillAfter,
 		bulk:         f.family.dataset.files >= bulkFiles,
 		guessed:      k.guessed, unopened: f.reads == 0, spent: k.spent,
 	}
 	if s.declared(f.path) {
-		e.touched = stillAfter
+		e.touched = protocol.StillAfter
 	}
-	if e.touched < stillAfter {
+	if e.touched < protocol.StillAfter {
 		e.planned = f.plannedInThisEpoch()
 	}
 	return trustOf(e, s.options.Revalidate).Truncate(time.Millisecond)

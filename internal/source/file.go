@@ -32,15 +32,15 @@ type Mounts struct {
 }
 
 // Streams reports whether a mount is known to keep one download for each handle, which a read out
-// of order abandons. Kubernetes drivers mount buckets with no name after "fuse". s3fs fetches ranges into a file of its own.
-func Streams(m host.Mount) bool { return m.Type == "fuse" || m.Type != "fuse.s3fs" && m.ShowsBucket() }
+// of order abandons. s3fs fetches ranges into a file of its own.
+func Streams(m host.Mount) bool { return m.MayShowBucket() && m.Type != "fuse.s3fs" }
 
 // lanes says how the files of a remote mount are read in parallel.
 func (m *Mounts) lanes(mount host.Mount) Lanes {
 	meter, known := m.meters.Load(mount)
 	if !known {
 		fresh := &Meter{}
-		if Streams(mount) || mount.ShowsBucket() {
+		if mount.MayShowBucket() {
 			fresh.leastLane = streamLane
 		}
 		meter, _ = m.meters.LoadOrStore(mount, fresh)

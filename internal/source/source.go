@@ -66,9 +66,6 @@ type Entry struct {
 // StableAfter covers coarse time stamps: within it a file can change again and look the same.
 const StableAfter = 2 * time.Second
 
-// StillAfter is the age from which a file has long been still. It also covers clocks that differ between machines.
-const StillAfter = 24 * time.Hour
-
 // File is a file as it has just been seen. An object in a bucket has its URL for Path, Real and Name.
 type File struct {
 	Path string
