@@ -1,10 +1,40 @@
 """The manual's pages, and the examples in them."""
 
 import re
+from dataclasses import dataclass
 
 from harness import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "docker/README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "docker/README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
+
+# What differs from run to run in a line of output, and the pattern that then stands for it.
+_NUMBER = r"\d+(?:[,.]\d+)*"
+_VARYING = {
+    "omission": (r" ?\.\.\. ?", r".*"),
+    "path": (r"(?<![\w/])/[^\s,;:\"]+", r"/\S+"),
+    "size": (rf"{_NUMBER} [kMGT]?B\b", rf"{_NUMBER} [kMGT]?B"),
+    "time": (rf"{_NUMBER} (?:[mµ]?s|min)\b", rf"{_NUMBER} (?:[mµ]?s|min)"),
+    "number": (_NUMBER, _NUMBER),
+    "space": (r"\s+", r"\s+"),
+}
+_PARTS = re.compile("|".join(f"(?P<{name}>{shown})" for name, (shown, _) in _VARYING.items()) + "|.")
+
+
+@dataclass
+class Step:
+    """A command after a prompt, with the lines of output that the page shows below it."""
+
+    command: str
+    shown: list[str]
+
+    def first_missing(self, output):
+        """The first shown line that the real output lacks, with figures and paths left open; or None."""
+        lines = iter(output.splitlines())
+        for shown in filter(lambda line: line.strip(" ."), self.shown):
+            shape = _PARTS.sub(lambda m: _VARYING[m.lastgroup][1] if m.lastgroup else re.escape(m[0]), shown.strip())
+            if not any(re.fullmatch(shape, line.strip()) for line in lines):
+                return shown
+        return None
 
 
 def name_of(page):
@@ -13,15 +43,27 @@ def name_of(page):
 
 def typed(text):
     """The lines of code blocks that start with the program's name."""
-    lines = re.findall(r"^(?: {2,}|\$ )(gofetch .*)", text.replace("\\\n", " "), re.MULTILINE)
+    lines = re.findall(r"^(?: {2,}|\$ (?:time |srun )?)(gofetch .*)", text.replace("\\\n", " "), re.MULTILINE)
     return [line for line in lines if "─" not in line]
 
 
 def shell_lines(page):
-    """Every line of a page that runs the program, also at the end of a pipe or after a prompt."""
+    """Every line of a page's indented blocks that runs the program, also at the end of a pipe or after a prompt."""
     lines = re.findall(r"^ {4}(?:\$ )?((?:.* \| )?gofetch .*)", page.read_text(), re.MULTILINE)
     return [line for line in lines if "─" not in line]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def files(page):
+    """The blocks that a page gives a file's name, by that name."""
+    return dict(re.findall(r'^```\w+ title="([^"]+)"\n(.*?)^```', page.read_text(), re.MULTILINE | re.DOTALL))
+
+
+def transcript(page):
+    """The steps of all of a page's `console` blocks."""
+    text = "".join(blocks(page, "console")).replace("\\\n", "")
+    steps = [step.splitlines() for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]]
+    return [Step(command, shown) for command, *shown in steps]

@@ -7,8 +7,8 @@ from functools import cache
 
 import pytest
 
-from harness import GOFETCH
-from manual import PAGES, name_of, typed
+from harness import GOFETCH, REPOSITORY
+from manual import PAGES, Step, name_of, typed
 
 
 @cache
@@ -63,3 +63,42 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], target
+
+
+def test_the_index_leads_to_every_page():
+    index = REPOSITORY / "docs/README.md"
+    linked = {(index.parent / path).resolve() for path in re.findall(r"\]\(([^)#]+)", index.read_text())}
+    assert [name_of(page) for page in PAGES if page not in {*linked, index, REPOSITORY / "README.md"}] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    folders = ["benchmarks", "cmd", "docker", "examples", "internal", "preload", "python", "tools"]
+    found = subprocess.run(
+        ["grep", "-rIohE", r"\bdocs/[a-z0-9/-]+\.md", *folders], cwd=REPOSITORY, capture_output=True, text=True
+    )
+    named = set(found.stdout.split())
+    assert named and [name for name in named if not (REPOSITORY / name).exists()] == []
+
+
+def test_every_key_of_the_config_file_is_in_the_manual_beside_its_flag():
+    source = "".join(path.read_text() for path in (REPOSITORY / "internal/config").glob("*.go"))
+    settings = re.findall(r'^\t\t\{"([a-z0-9-]+)", "(\w+\.[\w.]+)", ', source, re.MULTILINE)
+    assert len(settings) > 35
+    lines = [line for page in PAGES for line in page.read_text().splitlines()]
+    for flag, key in settings:
+        assert any(f"--{flag}" in line and f"`{key}`" in line for line in lines), key
+
+
+@pytest.mark.parametrize(
+    ("output", "missing"),
+    [
+        ("noise\nfetched 1,234.5 kB in 80 µs to /tmp/x, all   well\ndone", None),
+        ("copied 5 MB in 2 s to /cache, all well\ndone", 0),
+        ("fetched 5 in 2 s to /cache, all well\ndone", 0),
+        ("fetched 5 MB in 2 s to /cache, all well, or not\ndone", 0),
+        ("done\nfetched 5 MB in 2 s to /cache, all well", 2),
+    ],
+)
+def test_shown_output_is_matched_by_its_words_and_their_order(output, missing):
+    shown = ["fetched 5 MB in 2 s to /cache, all well", "...", "done"]
+    assert Step("", shown).first_missing(output) == (None if missing is None else shown[missing])
