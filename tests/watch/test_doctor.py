@@ -32,6 +32,21 @@ def test_a_narrow_link_and_a_small_cache(work, mount, blobs):
     assert found["budgets"]["disk_bytes"] == 3_000_000 and "24% of them stay" in found["strategy"]["reason"]
 
 
+@pytest.mark.parametrize(
+    ("cache", "memory", "name", "reason"),
+    [
+        ("64MB", "1MB", "copy", "in chunks"),
+        ("8MB", "64MB", "warm", "fit in memory"),
+        ("8MB", "1MB", "ranges", "35% of them is copied in chunks"),
+        ("0", "1MB", "ranges", "do not fit in memory"),
+    ],
+)
+def test_files_that_stay_open_get_what_the_budgets_allow(work, mount, cache, memory, name, reason):
+    slow = mount(write_blobs(work.path / "tokens", 2, 10_000_000), lookup=0, read=0, forget=False)
+    strategy = doctor(work, slow.path, "--json", "--cache-size", cache, "--memory-size", memory)["strategy"]
+    assert strategy["name"] == name and reason in strategy["reason"]
+
+
 def test_local_data_and_a_python_that_skips_the_hooks(work):
     data = write_blobs(work.path / AWKWARD, 16)
     before = sorted(data.iterdir())

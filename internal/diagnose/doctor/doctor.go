@@ -144,6 +144,10 @@ func (f *Findings) strategy() Strategy {
 	d, b := f.Dataset, f.Budgets
 	remote := f.Mount.Kind == "remote" || f.Mount.Kind == "layered" && f.Storage.WarmSeconds > source.SlowReopen.Seconds()
 	onDisk := d.Bytes + d.Files*4096
+	var chunkRoom int64
+	if remote {
+		chunkRoom = b.DiskBytes / 8 * 7 // chunks leave an eighth of the cache to other files
+	}
 	s := Strategy{Advice: []string{}}
 	advise := func(format string, values ...any) { s.Advice = append(s.Advice, fmt.Sprintf(format, values...)) }
 	switch {
@@ -151,8 +155,13 @@ func (f *Findings) strategy() Strategy {
 		s.Name, s.Reason = "none", "there are no files here; name a dataset's folder, as in `gofetch doctor /data/train`"
 	case f.Mount.Kind == "memory":
 		s.Name, s.Reason = "none", "the data is in memory already, so prefetching has nothing to gain"
+	case d.Layout == containers && d.Bytes <= chunkRoom:
+		s.Name, s.Reason = "copy", "the job will keep these files open, and they fit in the cache, so they are copied there in chunks while it runs"
 	case d.Layout == containers && d.Bytes <= b.MemoryBytes:
 		s.Name, s.Reason = "warm", "the job will keep these files open, and they fit in memory, so they are loaded whole"
+	case d.Layout == containers && chunkRoom > 0:
+		s.Name, s.Reason = "ranges", fmt.Sprintf("the job will keep these files open, and they fit neither in the cache nor in memory, so %.0f%% of them is copied in chunks, and the coming samples' ranges are loaded", 100*float64(chunkRoom)/float64(d.Bytes))
+		advise("a cache of %s would hold them all: see --cache-dir and --cache-size", size(d.Bytes+d.Bytes/5))
 	case d.Layout == containers:
 		s.Name, s.Reason = "ranges", "the job will keep these files open, and they do not fit in memory, so the coming samples' ranges are loaded"
 	case !remote && d.Bytes <= b.MemoryBytes:
