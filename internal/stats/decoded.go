@@ -6,7 +6,7 @@ import (
 	"gofetch/internal/protocol"
 )
 
-// DecodedTotals are DecodedCounters as reports give them. docs/decoded.md explains each key.
+// DecodedTotals are DecodedCounters as reports give them. docs/formats.md explains each key.
 type DecodedTotals struct {
 	Hits              int64   `json:"hits" help:"Images answered from decoded pixels."`
 	Decodes           int64   `json:"decodes" help:"Images decoded."`

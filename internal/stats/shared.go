@@ -4,7 +4,7 @@ import "gofetch/internal/protocol"
 
 var sharedStates = [...]string{protocol.SharedOff: "off", protocol.SharedUp: "up", protocol.SharedFull: "full", protocol.SharedDown: "down"}
 
-// SharedTotals are explained in docs/cluster.md.
+// SharedTotals are explained in docs/formats.md.
 type SharedTotals struct {
 	State        string `json:"state"`
 	Hits         int64  `json:"hits"`

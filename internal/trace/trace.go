@@ -1,4 +1,4 @@
-// Package trace keeps what jobs have read in a SQLite database. docs/learning.md gives the format.
+// Package trace keeps what jobs have read in a SQLite database. docs/formats.md gives the format.
 package trace
 
 import (
