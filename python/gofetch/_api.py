@@ -4,6 +4,7 @@ import itertools
 import json
 import operator
 import os
+import re
 import subprocess
 import sys
 import time
@@ -17,6 +18,7 @@ StrPath = str | os.PathLike[str]
 _ANNOUNCE_LIMIT = 1 << 19
 _MESSAGE_ENTRIES = 8192
 _PLAN = time.monotonic_ns()
+_WARNING = re.compile(r"^gofetch: warning: .*\n", re.MULTILINE)
 
 
 class GoFetchError(RuntimeError):
@@ -48,7 +50,8 @@ def enable(
     """Prefetches for this process and those that it starts, as `gofetch run` would, until it ends.
 
     The settings are those of `gofetch run`. With `daemon`, the engine of the `gofetch daemon` at that socket is used,
-    with its settings. Under `gofetch run`, and on a second call, this does nothing.
+    with its settings. Under `gofetch run`, and on a second call, this does nothing. A doubtful setting gets a warning
+    on standard error.
 
     Raises:
         GoFetchError: if a setting is wrong or the engine cannot be started.
@@ -104,8 +107,12 @@ def _start_engine(flags: list[str], variables: dict[str, str]) -> str:
         start_new_session=True,
         check=False,
     )
+    said = started.stderr.decode(errors="replace")
+    if sys.stderr is not None:
+        # Printed as `gofetch run` prints them: under `-W error`, warnings.warn would end the job.
+        sys.stderr.writelines(_WARNING.findall(said))
     if not started.stdout:
-        raise GoFetchError(started.stderr.decode(errors="replace").removeprefix("gofetch: ").strip())
+        raise GoFetchError(_WARNING.sub("", said).removeprefix("gofetch: ").strip())
     ready = json.loads(started.stdout)
     os.environ.update(entry.split("=", 1) for entry in ready["environment"])
     return str(ready["board"])
