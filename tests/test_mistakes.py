@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness import GOFETCH, write_blobs
+from harness import GOFETCH, REPOSITORY, write_blobs
 from warming import ask, copies, gofetch
 
 
@@ -88,6 +88,15 @@ def test_the_job_runs_with_at_most_a_warning(typed, line, warning):
     assert [warning in said for said in run.own_lines if "warning:" in said] == ([True] if warning else [])
 
 
+def test_enable_passes_on_the_warnings_about_its_settings(work, typed):
+    (work.path / "notebook.py").write_text("import gofetch; gofetch.enable(max_bandwidth=300); print('trained')")
+    run = typed(
+        f"GOFETCH_CACHESIZE=1GB PYTHONPATH={shlex.quote(str(REPOSITORY / 'python'))} python -Werror notebook.py"
+    )
+    assert (run.status, run.stdout, len(run.own_lines)) == (0, "trained\n", 2)
+    assert "write 300MB" in run.stderr and "did you mean GOFETCH_CACHE_SIZE?" in run.stderr
+
+
 def test_a_flag_that_the_job_refuses_is_pointed_out(typed):
     run = typed("gofetch run -- python strict.py --summary s.json")
     assert run.status == 2 and "--summary comes after the command" in run.own_lines[-1]
@@ -134,3 +143,9 @@ def test_warm_excludes_through_links(work, typed, pattern):
     (work.path / "alias").symlink_to("data/val")
     result = json.loads(typed(f"gofetch warm link --json --exclude {shlex.quote(pattern)}").stdout)
     assert sum(result[part]["files"] for part in ("fetched", "loaded", "present")) == 2
+
+
+def test_warm_does_not_call_an_excluded_dataset_empty(work, typed):
+    write_blobs(work.path / "data" / "train", 2)
+    run = typed("gofetch warm data --exclude '~/data'")
+    assert run.status == 0 and "--exclude covers every file" in run.stderr

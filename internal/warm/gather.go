@@ -167,7 +167,11 @@ func (w *warming) walk(ctx context.Context, named, root, pattern string) error {
 				}
 			}
 			for _, sub := range folders {
-				if mayMatch(pattern, strings.TrimSuffix(sub.below, "/")) && !excluded(sub.below) && !w.settings.Exclude.Match(sub.real) && sub.real != w.cacheRoot {
+				switch {
+				case !mayMatch(pattern, strings.TrimSuffix(sub.below, "/")) || sub.real == w.cacheRoot:
+				case excluded(sub.below) || w.settings.Exclude.Match(sub.real):
+					found = true // it is not listed, so it cannot be called empty
+				default:
 					next = append(next, sub)
 				}
 			}
