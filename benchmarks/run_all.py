@@ -1,6 +1,6 @@
 """The benchmark suite, from a checkout: `python -m benchmarks.run_all --help`.
 
-It is `gofetch bench`, run with this interpreter, and with its results in benchmarks/results.
+It is `gofetch bench`, run with this interpreter, and with its results in benchmarks/results or GOFETCH_OUT.
 """
 
 import os
@@ -17,9 +17,8 @@ def main() -> None:
     program = shutil.which("gofetch", path=places)
     if program is None:
         sys.exit("The gofetch program is missing; run `make build`, or `pip install .`")
-    os.execv(
-        program, [program, "bench", f"--python={sys.executable}", f"--out={BENCHMARKS / 'results'}", *sys.argv[1:]]
-    )
+    results = os.environ.get("GOFETCH_OUT") or BENCHMARKS / "results"
+    os.execv(program, [program, "bench", f"--python={sys.executable}", f"--out={results}", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

@@ -43,11 +43,13 @@ COPY LICENSE /opt/gofetch/
 COPY benchmarks /opt/gofetch/benchmarks
 COPY examples /opt/gofetch/examples
 COPY docker/gofetch.pth /opt/gofetch/
+# The link lets `python -m benchmarks.run_all` be found from any folder.
 RUN packages=$(python -c 'import site; print(site.getsitepackages()[0])') \
     && install -D -m 644 /opt/gofetch/gofetch.pth "$packages/gofetch.pth" \
     && install -m 644 /opt/gofetch/python/gofetch/_boot/gofetch_auto.py "$packages/" \
     && ln -s /opt/gofetch/build/bin/gofetch /usr/local/bin/ \
+    && ln -s ../benchmarks /opt/gofetch/python/ \
     && python -m compileall -q /opt/gofetch/python "$packages/gofetch_auto.py" \
     && install -d -m 1777 /cache /run/gofetch /app/data /app/models
-ENV GOFETCH_AUTO=1
+ENV GOFETCH_AUTO=1 GOFETCH_OUT=/app/models/benchmarks
 WORKDIR /app

@@ -75,7 +75,7 @@ With no flags it runs fashion and flowers in all modes, in a few minutes. The da
 	flags.IntVar(&b.BatchSize, "batch-size", 0, "samples in a batch (default: 2 to 32, by dataset)")
 	flags.Float64Var(&b.StepMillis, "step-ms", 0, "the accelerator's `milliseconds` for a batch (default: 25 to 100, by dataset)")
 	flags.StringVar(&b.Python, "python", "python3", "a Python `interpreter` that has PyTorch, NumPy and Pillow")
-	flags.StringVar(&b.Out, "out", "benchmarks/results", "each benchmark gets a `folder` of its own in this one")
+	flags.StringVar(&b.Out, "out", "benchmarks/results", "each benchmark gets a `folder` of its own in this one (or GOFETCH_OUT)")
 	flags.Var(&b.work, "work-dir", "local folder for downloads, samples and caches (default: bench in the default cache directory; or GOFETCH_WORK_DIR)")
 	flags.BoolVar(&b.asJSON, "json", false, "print the summary as JSON")
 
@@ -174,7 +174,7 @@ func (b *benchmark) check(flags *pflag.FlagSet) error {
 }
 
 func (b *benchmark) run(cmd *cobra.Command) error {
-	if err := config.FromEnvironment(cmd.Flags(), "mirror", "work-dir"); err != nil {
+	if err := config.FromEnvironment(cmd.Flags(), "mirror", "out", "work-dir"); err != nil {
 		return err
 	}
 	if err := b.check(cmd.Flags()); err != nil {

@@ -13,7 +13,7 @@ import (
 const variablePrefix = "GOFETCH_"
 
 // otherVariables are those that a user may set, beside the flags of `gofetch run`.
-var otherVariables = []string{"auto", "log", "log-level", "mirror", "profile", "socket", "work-dir"}
+var otherVariables = []string{"auto", "log", "log-level", "mirror", "out", "profile", "socket", "work-dir"}
 
 var (
 	ourVariable = regexp.MustCompile(`(?i)^GO_?FETCH_`)

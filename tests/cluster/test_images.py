@@ -7,6 +7,8 @@ import contextlib
 import fcntl
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -17,6 +19,7 @@ import pytest
 from nodes import PASSWORD, size_of
 
 from harness import REPOSITORY, wait_until, write_blobs
+from manual import blocks
 
 pytestmark = pytest.mark.full
 
@@ -30,6 +33,8 @@ from loop import *
 train(torch.utils.data.DataLoader(Blobs(), batch_size=8, shuffle=True, num_workers=1), pause=0.05)
 """
 SCRIPT = "/app/models/train.py", "/app/data"
+PAGE = REPOSITORY / "docker" / "README.md"
+SHORT_BENCHMARK = "--dataset=thumbnails", "--samples=64", "--modes=standard,plan"
 
 
 def call(*command, **options):
@@ -87,7 +92,7 @@ def slow(mount, data):
 
 def check(job, slow, expected):
     assert job.stdout == expected
-    assert "opens found their data local" in job.stderr
+    assert "gofetch: " in job.stderr and "without prefetching" not in job.stderr
     assert slow.stats().total.job_opens == 0 and slow.stats().total.bytes == size_of(slow.source)
 
 
@@ -97,6 +102,50 @@ def volumes(slow, models):
 
 def test_an_unchanged_script_is_prefetched(images, slow, models, expected):
     check(run("--cap-drop=all", *volumes(slow, models), images[0], "python", *SCRIPT), slow, expected)
+
+
+def documented(words, image, folder, dataset=""):
+    """The arguments of the page's `docker run` that has the words, less the GPU."""
+    lines = re.findall(r"^ {4}docker run (.*)", PAGE.read_text().replace("\\\n", ""), re.MULTILINE)
+    (line,) = [line for line in lines if words in line]
+    places = {"--gpus all": "", "gofetch:pytorch-latest": image, "$PWD": folder, "/mnt/nfs/imagenet": dataset}
+    for shown, ours in places.items():
+        line = line.replace(shown, str(ours))
+    return shlex.split(line)
+
+
+def test_the_documented_job(images, slow, models, expected):
+    check(run(*documented("train.py", images[0], models, slow.path)), slow, expected)
+
+
+def benchmark_in(folder):
+    (results,) = (folder / "benchmarks").iterdir()
+    assert (results / "report.html").exists()
+    return results, json.loads((results / "summary.json").read_text())
+
+
+def test_the_documented_benchmark_leaves_its_results_on_the_host(tmp_path, images):
+    job = run(*documented("benchmarks.run_all", images[0], tmp_path), *SHORT_BENCHMARK)
+    _, summary = benchmark_in(tmp_path)
+    assert "local disk was measured" not in json.dumps(summary) and "GoFetch, plan" in job.stdout
+
+
+@pytest.mark.parametrize("command", ["python -m benchmarks.run_all", "gofetch bench"])
+def test_a_benchmark_needs_neither_root_nor_a_certain_folder(tmp_path, images, command):
+    os.chown(tmp_path, user := 54321 if os.geteuid() == 0 else os.geteuid(), -1)
+    mapped = [] if os.geteuid() == 0 else ["--userns=keep-id"]
+    options = *mapped, f"--user={user}", "--workdir=/", f"-v={tmp_path}:/app/models"
+    run(*options, images[0], *command.split(), *SHORT_BENCHMARK)
+    assert benchmark_in(tmp_path)[0].stat().st_uid == user
+
+
+def test_the_documented_dockerfile(tmp_path, images, slow, models, expected):
+    context = shutil.copytree(models, tmp_path / "context")
+    (text,) = blocks(PAGE, "dockerfile")
+    (context / "Dockerfile").write_text(text.replace("gofetch:pytorch-latest", images[0]))
+    call("podman", "build", "--network=host", *LIMITS, "--tag", f"{IMAGE}:documented", context)
+    loop = f"-v={models}/loop.py:/app/loop.py"
+    check(run(f"-v={slow.path}:/app/data:ro", loop, f"{IMAGE}:documented", "/app/data"), slow, expected)
 
 
 def test_in_a_derived_image_with_its_own_entry_point_path_and_user(tmp_path, images, slow, models, expected):
@@ -183,7 +232,9 @@ def test_compose(tmp_path, images, slow, models, expected):
             probe = ["podman", "healthcheck", "run", f"{project}-daemon-1"]
             wait_until(lambda: subprocess.run(probe, capture_output=True).returncode == 0)
             job = call(*compose, "run", "--rm", "-T", "job", "python", *SCRIPT, env=env, stdin=subprocess.DEVNULL)
+            status = call(*compose, "exec", "-T", "daemon", "gofetch", "status", env=env, stdin=subprocess.DEVNULL)
         finally:
             call(*compose, "down", "--volumes", "--timeout", 1, env=env)
     check(job, slow, expected)
     assert "added 1.0 MB to it" in job.stderr and PASSWORD not in job.stderr
+    assert "daemon" in status.stdout and PASSWORD not in status.stdout
