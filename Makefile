@@ -41,13 +41,19 @@ RCLONE_VERSION := 1.73.3
 RCLONE_PREFIX := $(CURDIR)/build/.rclone
 export PATH := $(RCLONE_PREFIX)/bin:$(PATH)
 
+# A release is built in an environment of its own, by the compilers that pyproject.toml names.
+# The dot hides Go's own sources, which are in it, from `./...`.
+DIST ?= dist
+DIST_VENV := build/.dist-venv
+INSTALL_DIST := "$(or $(PYTHON),python3)" tools/environment.py --isolated --keep $(DIST_VENV)
+
 # `make push IMAGE=registry.example.com/team/gofetch` builds both images and pushes them there.
 IMAGE ?= gofetch
 DOCKER ?= $(if $(shell docker version >/dev/null 2>&1 && echo works),docker,podman)
 IMAGE_TARGETS := pytorch daemon
 IMAGE_FLAGS = $(foreach name,BASE DAEMON_BASE GOPROXY PIP_INDEX_URL,$(if $($(name)),--build-arg $(name))) $(DOCKER_FLAGS)
 
-.PHONY: fuzz build demo images push test test-go test-gpu test-images test-full lint lint-go lint-python lint-c compilers rclone clean
+.PHONY: fuzz build demo dist images push test test-arm test-go test-gpu test-images test-full lint lint-go lint-python lint-c compilers rclone clean
 .DELETE_ON_ERROR:
 # The targets share one environment, which only one of them may install into at a time.
 .NOTPARALLEL:
@@ -58,6 +64,10 @@ build: compilers $(LIBRARY)
 demo: build
 	@$(INSTALL) demo
 	$(VENV_PYTHON) examples/demo.py
+
+dist:
+	@$(INSTALL_DIST) dist
+	$(DIST_VENV)/bin/python tools/dist.py "$(DIST)"
 
 images:
 	set -e; for target in $(IMAGE_TARGETS); do \
@@ -75,6 +85,11 @@ test: test-go
 
 test-go: build rclone
 	CGO_ENABLED=0 $(GO) test ./...
+
+# Needs root, and Debian's mmdebstrap, qemu-system-arm, kmod and cpio.
+test-arm: dist
+	@$(INSTALL_DIST) arm
+	$(DIST_VENV)/bin/python tools/arm_guest.py "$(DIST)" $(ARM_TESTS)
 
 test-images: build
 	@$(INSTALL) test

@@ -30,7 +30,11 @@ func findHooks() (hooks, error) {
 		return "", err
 	}
 	prefix := filepath.Dir(filepath.Dir(program))
-	candidates := []string{filepath.Join(prefix, "gofetch"), filepath.Join(prefix, "../python/gofetch")} // pip's --target; a checkout
+	candidates := []string{
+		filepath.Join(prefix, "lib/gofetch"),       // a release's archive
+		filepath.Join(prefix, "gofetch"),           // pip's --target
+		filepath.Join(prefix, "../python/gofetch"), // a checkout
+	}
 	for _, lib := range []string{"lib", "lib64"} {
 		pythons, _ := os.ReadDir(filepath.Join(prefix, lib)) // a missing folder has no candidates
 		for _, python := range pythons {
@@ -50,7 +54,7 @@ func findHooks() (hooks, error) {
 		}
 	}
 	if found == "" {
-		return "", fmt.Errorf("GoFetch's Python package is not installed beside %s; install both with pip", program)
+		return "", fmt.Errorf("GoFetch's library is not installed beside %s; install both with pip, or unpack the whole archive and link to its bin/gofetch", program)
 	}
 	return hooks(found), nil
 }
