@@ -23,6 +23,8 @@
 #define SMALL_FILE_LIMIT 524288  // the use of a file up to this size is not reported
 #define EXTENTS 131072  // half for ranges, and half for chunks and for the files' own entries
 #define EXTENT_WAYS 16
+#define FORECASTS 16
+#define FORECAST_SIZE 524288
 #define SOURCE_WORDS 32749  // a prime, so that inode numbers with any stride spread
 #define ONE_REMOVER 65536
 #define NAME_LIMIT 3800  // longer paths are left alone
@@ -257,6 +259,13 @@ struct inherited_copy {
 };
 _Static_assert(sizeof(struct inherited_copy) == 3944, "the layout is Go's");
 
+struct forecast {
+    int64_t key;
+    int64_t claimed;
+    char bytes[524288];
+};
+_Static_assert(sizeof(struct forecast) == 524304, "the layout is Go's");
+
 struct event {
     uint16_t kind;
     uint16_t length;  // of the text that follows
@@ -295,7 +304,8 @@ struct board {
     uint32_t background_state;
     uint32_t attached;  // processes of the job that have mapped the board
     uint32_t attached_pythons;
-    char unused_100[28];
+    uint32_t unplanned;  // rises when a dataset has waited for a file that no plan named
+    char unused_104[24];
     uint32_t engine_wake;
     char unused_132[60];
     uint64_t head;
@@ -318,5 +328,6 @@ struct board {
     int64_t source_closed_at;  // when the engine last closed a source file
     uint64_t processes[4096];  // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
     struct inherited_copy inherited_copies[251];  // by serial
+    struct forecast forecasts[16];
 };
-_Static_assert(sizeof(struct board) == 20204648, "the layout is Go's");
+_Static_assert(sizeof(struct board) == 28593512, "the layout is Go's");

@@ -17,6 +17,8 @@ EXPORT uint32_t gofetch_resting(void) { return LOAD(board->resting); }
 
 EXPORT uint32_t gofetch_background_state(void) { return LOAD(board->background_state); }
 
+EXPORT uint32_t gofetch_unplanned(void) { return LOAD(board->unplanned); }
+
 EXPORT int64_t gofetch_memory_budget(void) { return LOAD(board->memory_budget); }
 
 EXPORT int64_t gofetch_last_opened(void) { return LOAD(open_counts.last_key); }
@@ -25,10 +27,27 @@ EXPORT int64_t gofetch_opened_count(void) { return LOAD(open_counts.opened); }
 
 EXPORT int64_t gofetch_key(const char *name) { return key_of(name, strlen(name)).low; }
 
+// Whether a file could be opened with no wait for its source.
+EXPORT bool gofetch_is_ready(const char *name) {
+    struct slot slot;
+    enum state state = slot_look_up(key_of(name, strlen(name)), &slot);
+    return state == LOCAL || state == IGNORE || (state == COPY && slot_is_fresh(&slot, clock_now()));
+}
+
+// The bytes of the forecast with this key, or NULL. To claim one takes the place of the oldest.
+EXPORT void *gofetch_forecast(int64_t key, bool claim) {
+    struct forecast *found = board->forecasts;
+    for (struct forecast *other = found + 1; other < board->forecasts + FORECASTS && LOAD(found->key) != key; other++)
+        if (LOAD(other->key) == key || LOAD(other->claimed) < LOAD(found->claimed)) found = other;
+    if (claim) STORE(found->claimed, clock_now()), STORE(found->key, key);
+    return LOAD(found->key) == key ? found->bytes : NULL;
+}
+
 // Says whether this thread is fetching a sample, and returns what was said before.
 EXPORT bool gofetch_fetching(bool fetching) {
     bool before = fetching_sample;
     fetching_sample = fetching;
+    ADD(samples_under_way, fetching - before);
     changes_notice();
     return before;
 }

@@ -15,8 +15,8 @@ PACKAGE = REPOSITORY / "python" / "gofetch"
 HOOKS = {
     "_boot": [],
     "_runtime": ["_integrations.PATCHES"],
-    "_scout": ["_runtime", "_lookahead.batch_hash", "_lookahead.process", "_lookahead.protocol"],
-    "_lookahead": ["_runtime", "_scout.iterable", "_scout.map_style"],
+    "_scout": ["_runtime", "_lookahead.batch_hash", "_lookahead.forecast", "_lookahead.process", "_lookahead.protocol"],
+    "_lookahead": ["_runtime", "_scout.iterable", "_scout.lists", "_scout.map_style", "_scout.worker"],
     "_sample_cache": ["_runtime", "_lookahead.process", "_integrations.values", "_integrations.torch.rng"],
     "_metrics": ["_runtime", "_sample_cache.store"],
     "_api": ["_runtime"],

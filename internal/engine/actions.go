@@ -107,6 +107,7 @@ func (e *Engine) count(a *scheduler.Actions) {
 		counters.Unread.Add(c.Unread)
 		counters.Misses.Add(c.Misses)
 		guesses.Watched.Add(c.Watched)
+		setWord(&e.board.Unplanned, e.board.Unplanned.Load()+c.Unplanned)
 	}
 	for _, score := range a.Scores {
 		predictor := &guesses.Markov

@@ -37,6 +37,8 @@ const (
 	smallFileLimit  = 512 << 10 // the use of a file up to this size is not reported
 	extents         = 1 << 17   // half for ranges, and half for chunks and for the files' own entries
 	extentWays      = 16
+	forecasts       = 16
+	forecastSize    = 512 << 10
 	sourceWords     = 32749 // a prime, so that inode numbers with any stride spread
 	oneRemover      = 1 << 16
 	nameLimit       = 3800          // longer paths are left alone
@@ -241,6 +243,14 @@ type inheritedCopy struct {
 	path       [nameLimit]byte
 }
 
+// forecast holds a loader's coming batches, which its scout leaves for its workers'.
+//
+//abi:struct
+type forecast struct {
+	key, claimed int64
+	bytes        [forecastSize]byte
+}
+
 // event begins each record of the ring.
 //
 //abi:struct
@@ -279,6 +289,7 @@ type Board struct {
 	// The engine does not use these.
 	processes       [processes]atomic.Uint64       // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
 	inheritedCopies [inheritedCopies]inheritedCopy // by serial
+	forecasts       [forecasts]forecast
 }
 
 // header keeps words with different writers on different cache lines.
@@ -302,7 +313,8 @@ type header struct {
 	BackgroundState atomic.Uint32
 	Attached        atomic.Uint32 // processes of the job that have mapped the board
 	AttachedPythons atomic.Uint32
-	_               [28]byte
+	Unplanned       atomic.Uint32 // rises when a dataset has waited for a file that no plan named
+	_               [24]byte
 
 	engineWake atomic.Uint32
 	_          [60]byte

@@ -81,6 +81,8 @@ type Counts struct {
 	Planned, Unread int64
 	// Watched opens were of files that nothing had named as data, and Misses of such files that then proved remote.
 	Watched, Misses int64
+	// Unplanned reads kept a dataset waiting, and no plan named them then or soon after.
+	Unplanned uint32
 }
 
 // OpenReport says what an open was to the scheduler.

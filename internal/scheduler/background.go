@@ -14,6 +14,8 @@ const (
 	siblingsPlan = -1
 	// siblingsPerMiss bounds the waste where the job needs only a few of a folder's files.
 	siblingsPerMiss = 64
+	// siblingsAfter is how many reads of a job with no plans are left to the predictors.
+	siblingsAfter = 32
 	// A background plan that has had no credit for heldBackAfter gets a note.
 	heldBackAfter = 2 * time.Second
 )
@@ -21,6 +23,8 @@ const (
 // siblings is the state of fetching a family for the sake of its files that were read cold with no plan.
 type siblings struct {
 	misses, allowed int
+	// count is the number of its files, once they have been listed.
+	count           int
 	listing, listed bool
 	// names have not yet been planned.
 	names []string
@@ -71,6 +75,7 @@ func (s *Scheduler) fetchSiblings(f *file) {
 	state := family.siblings
 	state.misses++
 	switch {
+	case d.unguessed > siblingsAfter && !s.fits(family):
 	case state.misses < 2 || s.plans.backgroundFull || d.usage.InPart() && f.size() > SmallSize:
 	case !s.catalog.credit.allows(d, unordered):
 		if a := &d.accounts[unordered]; a.balance < -debtLimit[unordered]/2 {
@@ -101,8 +106,17 @@ func (s *Scheduler) listed(in Listed) {
 	after, _ := slices.BinarySearch(names, path.Base(in.Path))
 	state := family.siblings
 	state.names, state.listed = slices.Concat(names[after:], names[:after]), true
-	state.allowed += siblingsPerMiss
-	s.planSiblings(family)
+	state.count = len(names)
+	if family.dataset.unguessed <= siblingsAfter || s.fits(family) {
+		state.allowed += siblingsPerMiss
+		s.planSiblings(family)
+	}
+}
+
+// fits reports whether the cache could hold a dataset whose folders are all like this one, as far as that has been listed.
+func (s *Scheduler) fits(family *family) bool {
+	d := family.dataset
+	return int64(max(d.files, d.families*family.siblings.count))*int64(d.size) <= s.host.CacheBudget
 }
 
 func (s *Scheduler) planSiblings(family *family) {

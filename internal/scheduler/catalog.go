@@ -34,7 +34,9 @@ type dataset struct {
 	spoiledAt int64
 	// unnamed holds the first different files that were opened without anything naming them as data.
 	unnamed []string
-	noted   uint8
+	// unguessed counts the reads for which a job with no plans waited, and that no predictor had named.
+	unguessed int
+	noted     uint8
 }
 
 func (d *dataset) count(records int) {

@@ -122,10 +122,19 @@ func (s *Scheduler) openedUnplanned(f *file, in Opened, stalled bool) {
 	if stalled {
 		s.earnByMiss(f)
 	}
-	// Siblings are fetched only for a job that should have had a plan. Others have the predictors.
-	ofDataset := inSample || s.host.Batches > 0 || s.plans.order > 0
-	s.beginGrace(f, stalled && ofDataset && s.options.Plans && !s.options.Observe)
+	// A job that has no plans gets the predictors first, and siblings only where those fail.
+	d, cold := f.family.dataset, stalled
+	if stalled && !inSample && !s.hasPlans() {
+		if f.holders.guesses == 0 {
+			d.unguessed++
+		}
+		cold = f.holders.guesses == 0 && d.unguessed > siblingsAfter
+	}
+	s.beginGrace(f, cold && s.options.Plans && !s.options.Observe)
 }
+
+// hasPlans reports whether the job has a loader, or has named any of its reads.
+func (s *Scheduler) hasPlans() bool { return s.host.Batches > 0 || s.plans.named }
 
 func (s *Scheduler) beginGrace(f *file, cold bool) {
 	f.graces++
@@ -151,6 +160,7 @@ func (s *Scheduler) endGraces() {
 		}
 		s.releaseIfUnused(f)
 		if unplanned {
+			s.out.Counts.Unplanned++
 			s.fetchSiblings(f)
 		} else if f.lookup && f.idle() && f.reads == 0 && f.changedAt == 0 && f.known.residence <= notData {
 			s.catalog.drop(f) // such as a temporary file, of which a long job has any number

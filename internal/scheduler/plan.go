@@ -156,6 +156,14 @@ func (p *plan) horizon() int {
 	return max(first, p.reached+next, (leadFactor+1)*(p.reached-1))
 }
 
+// slack is how many files of a stream may be opened before an earlier one, as by a pool of threads. Shards are opened in order.
+func (p *plan) slack() int {
+	if p.size > 0 && p.size <= SmallSize {
+		return unsizedLead
+	}
+	return 0
+}
+
 // score records whether the job opened a use that it has gone past.
 func (p *plan) score(wasOpened bool) {
 	const memory = 256
@@ -184,6 +192,8 @@ type planSet struct {
 	// begun counts the plans that there have been, and order the uses.
 	begun int32
 	order int64
+	// named says that the job has sent a plan.
+	named bool
 	// backgroundFull says that there is no spare room for background plans.
 	backgroundFull bool
 	// moving is how many plans shared the distance at the last tick.

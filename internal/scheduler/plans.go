@@ -33,6 +33,7 @@ func (s *Scheduler) planned(in Planned) {
 		}
 		return
 	}
+	s.plans.named = true
 	p := s.plans.ofLoader(in.Loader)
 	if p == nil || p.id != in.Plan {
 		// A dismissed scout may have been slow to stop.
@@ -157,7 +158,9 @@ func (s *Scheduler) reach(u *use) {
 	p.reached, p.movedAt, p.asleep = max(p.reached, u.position+1), s.at.Now, false
 	p.tries += 2
 	if p.kind == protocol.Stream {
-		s.pass(p, func(other *use) bool { return other != u })
+		s.pass(p, func(other *use) bool {
+			return other != u && (other.stage == opened || other.position < u.position-p.slack())
+		})
 	}
 	if wasIdle {
 		s.recheckAhead(p)

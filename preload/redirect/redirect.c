@@ -147,6 +147,7 @@ static void report(const struct opening *opening, enum counter counter, int how,
     STORE(open_counts.last_key, opening->name.key.low);
     ADD(open_counts.opened, 1);
     if (opening->state == LOCAL && resting()) return;
+    if (opening->waited || how & MISSED) stall_record(&opening->name);
     tell(opening, how | (opening->waited ? WAITED : 0), fd);
 }
 

@@ -85,6 +85,10 @@ void redirect_after_open(struct opening *opening, int fd);
 bool redirect_stat(int folder, const char *path, bool follow, struct slot *slot);
 int redirect_open_for_scout(const char *path, int64_t most_at_source);
 
+// redirect/stalls.c
+extern int samples_under_way;  // on all threads
+void stall_record(const struct name *name);
+
 // redirect/files.c
 extern int files_end;  // no descriptor at or above this has an open_file
 void files_set_vforks_seen(bool seen);

@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 
 #define STACK (1 << 18)
+#define YIELDING_NICENESS 10  // a tenth of a core that the job wants too
 #define START_LIMIT (2 * SECOND)
 
 // One call of gofetch_scout.
@@ -33,7 +34,8 @@ static void signal_job(struct start *start, uint32_t state) {
 static int become_scout(void *argument) {
     struct launch *launch = argument;
     scouting = true;
-    SYS(setsid, 0);
+    // The kernel shares cores out among sessions first, so a priority counts only within the job's.
+    launch->terms->yields ? SYS(setpgid, 0, 0) : SYS(setsid, 0);
     SYS(prctl, PR_SET_NAME, "gofetch-scout");
     SYS(prlimit64, 0, RLIMIT_CORE, (&(struct rlimit){1, 1}));  // 1 also stops dumps to a pipe
     int score = SYS(openat, AT_FDCWD, "/proc/self/oom_score_adj", O_WRONLY);
@@ -88,6 +90,7 @@ static void enter_scout(const struct terms *terms, struct start *start) {
     if (!forbid_forks()) SYS(exit_group, 0);
     reopen_unlocked();
     terms->after_fork();
+    if (terms->yields) SYS(setpriority, PRIO_PROCESS, 0, 20 - SYS(getpriority, PRIO_PROCESS, 0) + YIELDING_NICENESS);
 }
 
 // Call with the GIL held. Returns 0 in the scout, and in the job an enum start_state. No Python code

@@ -49,6 +49,7 @@ struct terms {
     const struct gauge *gauges;  // the scout ends when one falls below zero
     int64_t gauge_count;
     bool threads;   // whether the scout may start any
+    bool yields;    // whether the job goes before it on the cores
     bool handlers;  // whether it runs the libraries' fork handlers
 };
 

@@ -9,6 +9,7 @@
 #include <sched.h>
 #include <stddef.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -36,7 +37,7 @@ static const int allowed[] = {
     SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_sigaltstack, SYS_restart_syscall, SYS_sched_yield, SYS_sched_getaffinity,
     SYS_getcpu, SYS_set_robust_list, SYS_rseq, SYS_getdents64, SYS_readlinkat, SYS_statfs, SYS_fstatfs, SYS_chdir,
     SYS_umask, SYS_pipe2, SYS_socketpair, SYS_eventfd2, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_ppoll,
-    SYS_pselect6, SYS_memfd_create, SYS_exit, SYS_exit_group,
+    SYS_pselect6, SYS_memfd_create, SYS_getsockname, SYS_getsockopt, SYS_exit, SYS_exit_group,
 };
 
 static const int pretended[] = {
@@ -202,6 +203,7 @@ static long answer_call(int number, const long a[6]) {
     case SYS_fallocate: return loan(a[0]) ? 0 : PASS_ON;
     case SYS_close: return lend((int)a[0], (struct borrowed){0}), PASS_ON;
     case SYS_fcntl: return control(a[0], a[1], a[2]);
+    case SYS_ioctl: return loan(a[0]) ? 0 : PASS_ON;  // FIONBIO, as for an event loop's own sockets
     case SYS_socket: return SYS(openat, AT_FDCWD, "/dev/null", O_RDWR);
     case SYS_sendto: return a[2];
     case SYS_sendmsg: return iovec_length(((struct msghdr *)a[1])->msg_iov, ((struct msghdr *)a[1])->msg_iovlen);
@@ -264,7 +266,9 @@ bool confine(bool threads) {
     rule(&f, trapped, COUNT_OF(trapped), SECCOMP_RET_TRAP);
     rule(&f, allowed, COUNT_OF(allowed), SECCOMP_RET_ALLOW);
     rule(&f, pretended, COUNT_OF(pretended), SECCOMP_RET_ERRNO | 0);
-    rule(&f, (int[]){SYS_ioctl}, 1, SECCOMP_RET_ERRNO | ENOTTY);
+    unless_equal_skip(&f, SYS_ioctl, 4);
+    load(&f, offsetof(struct seccomp_data, args) + sizeof(uint64_t));
+    unless_equal_skip(&f, FIONBIO, 1), give(&f, SECCOMP_RET_TRAP), give(&f, SECCOMP_RET_ERRNO | ENOTTY);
     rule_by_flag(&f, SYS_mmap, 3, MAP_SHARED, SECCOMP_RET_TRAP, SECCOMP_RET_ALLOW);
     unless_equal_skip(&f, SYS_clone, 6);
     load(&f, offsetof(struct seccomp_data, args));

@@ -7,6 +7,7 @@ PATCHES = {
     "safetensors.numpy": ("weights", "patch_safetensors"),
     "safetensors.flax": ("weights", "patch_safetensors"),
     "transformers.modeling_utils": ("weights", "patch_transformers"),
+    "grain._src.python.dataset.transformations.prefetch": ("grain", "patch"),
     "PIL.Image": ("pillow.decoders", "patch"),
     "PIL._webp": ("pillow.decoders", "patch_webp"),
     "PIL._avif": ("pillow.decoders", "patch_avif"),

@@ -10,7 +10,7 @@ from .._runtime import abi_gen, native
 from .._runtime.patching import ignoring
 from .._scout import map_style
 from .batch_hash import batch_hash
-from .history import CAUTIOUS_AFTER, FAILURE_LIMIT, HORIZON, History, new_plan_id
+from .history import CAUTIOUS_AFTER, FAILURE_LIMIT, HORIZON, History, loader_draws, new_plan_id
 from .plan_end import PlanEnd
 from .process import Outcome, Scout
 from .protocol import LoaderAdapter
@@ -58,6 +58,7 @@ class Epoch:
         """Called with each batch of indices that the real sampler has just given."""
         history, number = self._history, self._drawn
         self._drawn += 1
+        loader_draws()
         self._samples += len(batch) if type(batch) is list else 1
         if history.engine_is_new():
             self._forget()

@@ -1,5 +1,6 @@
 """What earlier passes have shown about a loader, and whether it may be planned again now."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -17,10 +18,21 @@ _RETRY_SECONDS = 1
 
 _since = time.monotonic()
 _spent = 0.0
+_loader_seen = -math.inf
 
 
 def new_plan_id() -> int:
     return time.monotonic_ns()
+
+
+def loader_draws() -> None:
+    global _loader_seen
+    _loader_seen = time.monotonic()
+
+
+def loader_is_active() -> bool:
+    """Whether this process's reads are likely to be those of a loader that is being followed."""
+    return time.monotonic() - _loader_seen < _RETRY_SECONDS
 
 
 class History:
@@ -52,13 +64,15 @@ class History:
         self._incarnation = native.incarnation()
         _spent += _START_COST
 
-    def send(self, work: Callable[[Scout], Outcome], hash_limit: int, planned: int, job_forks: bool) -> Scout | None:
+    def send(
+        self, work: Callable[[Scout], Outcome], hash_limit: int, planned: int, job_forks: bool, yields: bool = False
+    ) -> Scout | None:
         """Starts a scout in place of the last one, or reports why that is not safe."""
         global _spent
         self.begin_plan()
         began = time.monotonic()
         try:
-            self.scout = Scout(work, hash_limit, planned, job_forks)
+            self.scout = Scout(work, hash_limit, planned, job_forks, yields)
         except Unsafe as reason:
             report_absence(str(reason))
             self.scout, self._retry_at = None, time.monotonic() + _RETRY_SECONDS

@@ -74,6 +74,7 @@ class _Terms(ctypes.Structure):
         ("gauges", ctypes.POINTER(limits.Gauge)),
         ("gauge_count", ctypes.c_int64),
         ("threads", ctypes.c_bool),
+        ("yields", ctypes.c_bool),
         ("handlers", ctypes.c_bool),
     )
 
@@ -91,8 +92,10 @@ class Scout:
     _confinable: ClassVar[bool] = True
     _handler_failures: ClassVar[int] = 0  # scouts in a row that did not get through the libraries' fork handlers
 
-    def __init__(self, work: Callable[["Scout"], Outcome], hash_limit: int, planned: int, job_forks: bool) -> None:
-        """Raises Unsafe where a scout could harm the job."""
+    def __init__(
+        self, work: Callable[["Scout"], Outcome], hash_limit: int, planned: int, job_forks: bool, yields: bool
+    ) -> None:
+        """Raises Unsafe where a scout could harm the job. If it `yields`, the job goes before it on the cores."""
         self.began = time.monotonic()
         self._limits = limits.current()
         self._check_safety(job_forks)
@@ -102,7 +105,7 @@ class Scout:
         self.hashes = memoryview(self._memory)[size:].cast("q")
         self.shared.planned, self.shared.active_at = planned, self.began
 
-        terms, random_state = self._terms(), random.getstate()
+        terms, random_state = self._terms(yields), random.getstate()
         state = native.fork_scout(ctypes.byref(terms), ctypes.byref(self.shared))
         if state == _IN_SCOUT:
             self._live(work, random_state)
@@ -129,7 +132,7 @@ class Scout:
             if limit.room() < limit.need:
                 raise Unsafe(_near(limit))
 
-    def _terms(self) -> _Terms:
+    def _terms(self, yields: bool) -> _Terms:
         call, after_fork = (
             ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p)
             for name in ("PyObject_CallNoArgs", "PyOS_AfterFork_Child")
@@ -143,6 +146,7 @@ class Scout:
             gauges=(limits.Gauge * len(self._limits))(*(limit.gauge for limit in self._limits)),
             gauge_count=len(self._limits),
             threads=limits.allow_threads(self._limits),
+            yields=yields,
             handlers=Scout.runs_fork_handlers(),
         )
 
@@ -161,6 +165,8 @@ class Scout:
             random.setstate(random_state)  # Python reseeds it in a fork
             sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115
             outcome = work(self)
+        except Exception as error:
+            native.log(f"a scout failed: {error!r}")
         finally:
             self.shared.outcome = outcome
             os._exit(0)

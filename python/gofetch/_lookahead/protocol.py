@@ -1,18 +1,33 @@
 """What an integration tells of a loader that draws indices from a sampler."""
 
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
+
+from .forecast import Forecast
 
 FilesOf = Callable[[Any], Sequence[str | bytes | os.PathLike[str]]]
 """Gives the files of the sample at an index, and runs none of the job's code."""
 
 
 class RandomSource(NamedTuple):
-    """A random generator that the whole process shares."""
+    """A random generator."""
 
     save: Callable[[], Any]
     restore: Callable[[Any], object]
+    draw: Callable[[], object] | None = None
+    """Moves it on by the least that it can be."""
+
+
+def plain_state(state: Any) -> Any:
+    """A saved state in a form that pickles alike wherever it is equal."""
+    return state.tolist() if hasattr(state, "tolist") else state
+
+
+def fingerprint(sources: Iterable[RandomSource]) -> int:
+    """A number other than 0 that is equal for equal states, in the job and in its scouts."""
+    return hash(pickle.dumps([plain_state(source.save()) for source in sources])) | 1
 
 
 class Replay(NamedTuple):
@@ -28,7 +43,7 @@ class Replay(NamedTuple):
 class LoaderAdapter(Protocol):
     """One live pass of a loader, which has just drawn a batch of indices.
 
-    The first three members are used in the job, where they must change nothing. The rest are used in a scout, which may
+    The first four members are used in the job, where they must change nothing. The rest are used in a scout, which may
     run any of the job's code.
     """
 
@@ -39,6 +54,10 @@ class LoaderAdapter(Protocol):
     @property
     def indices(self) -> Callable[[Any], Iterable[Any]]:
         """Gives the samples of a sampler's batch. The job keeps it, so it must not hold the loader's iterator."""
+
+    @property
+    def forecast(self) -> Forecast | None:
+        """Where its workers look for their coming batches, if they follow their draws."""
 
     def replay(self, exact: bool) -> Replay | None:
         """With `exact`, only a replay that is sure to give all that a scout would find."""
@@ -66,3 +85,22 @@ class LoaderAdapter(Protocol):
 
     def random_sources(self) -> list[RandomSource]:
         """The generators that sampler, dataset and loop may all draw from."""
+
+
+class WorkerAdapter(Protocol):
+    """What makes a loader's batches in this process. Only `random_sources` is used in the job."""
+
+    def random_sources(self) -> list[RandomSource]:
+        """The process's generators, and the dataset's own."""
+
+    def enter_scout(self) -> None:
+        """As a LoaderAdapter's."""
+
+    def units(self, batch: Any) -> Iterable[Any]:
+        """What `load` is called with to make a batch."""
+
+    def load(self, unit: Any) -> Any:
+        """Makes a sample, or as few as the dataset makes at once."""
+
+    def collate(self, loaded: list[Any]) -> None:
+        """Runs what of the job's code comes after the loads of a batch."""

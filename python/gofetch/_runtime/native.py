@@ -29,10 +29,15 @@ Consultant = ctypes.CFUNCTYPE(c_int, c_int, c_char_p)
 incarnation = _declare(_quick, "incarnation", c_uint32)
 resting = _declare(_quick, "resting", c_uint32)
 background_state = _declare(_quick, "background_state", c_uint32)
+unplanned = _declare(_quick, "unplanned", c_uint32)
 memory_budget = _declare(_quick, "memory_budget", c_int64)
 last_opened = _declare(_quick, "last_opened", c_int64)
 opened_count = _declare(_quick, "opened_count", c_int64)
 key = _declare(_quick, "key", c_int64, c_char_p)
+is_ready = _declare(_quick, "is_ready", c_bool, c_char_p)
+forecast = _declare(_quick, "forecast", c_void_p, c_int64, c_bool)
+stalled_name = _declare(_quick, "stalled_name", c_char_p, c_int)
+call_after_stalls = _declare(_quick, "call_after_stalls", None, c_int64)
 fetching = _declare(_quick, "fetching", c_bool, c_bool)
 received = _declare(_quick, "received", None, c_int64, c_int64, c_int64)
 end_plan = _declare(_quick, "end_plan", None, c_void_p, ctypes.py_object)
@@ -81,6 +86,11 @@ def log(message: str, level: int = abi_gen.LEVEL_WARNING) -> None:
 
 def drop(plan: int) -> None:
     _post(abi_gen.DROP, plan, 0, b"")
+
+
+def progress(plan: int, batches: int) -> None:
+    """For an ordered plan whose batches are not a loop's, and so are not counted as `received`."""
+    _post(abi_gen.PROGRESS, plan, batches, b"")
 
 
 def epoch_begins(number: int) -> None:

@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
-    from types import ModuleType
+    from types import FrameType, ModuleType
     from typing import Any
 
 _ROOT = __name__.partition(".")[0]
@@ -35,6 +35,20 @@ def _patch(name: str, module: ModuleType) -> None:
             getattr(__import__(f"{_ROOT}._integrations.{ours}", fromlist=[function]), function)(module)
     except Exception as error:  # the job must go on
         _report(f"the hooks for {name} could not be attached: {error!r}", error)
+
+
+def stalled() -> None:
+    """Called by preload/redirect/stalls.c, between any two steps of the main thread."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        package = frame.f_globals.get("__package__")
+        if package == "importlib" or (type(package) is str and package.startswith(_ROOT + "._")):
+            return  # what this needs may be half imported, or in use
+        frame = frame.f_back
+    try:
+        __import__(f"{_ROOT}._lookahead.loops", fromlist=["stalled"]).stalled()
+    except Exception as error:  # the job must go on
+        _report(f"the list that the job reads from could not be looked for: {error!r}", error)
 
 
 def _report(message: str, error: Exception) -> None:

@@ -109,6 +109,11 @@ class FileFinder(Watcher):
         """Whether calls have opened files, but none did so again when it was to be studied."""
         return bool(self._recipes) and not any(recipe.calls for recipe in self._recipes.values())
 
+    @property
+    def draws(self) -> bool:
+        """Whether some of a sample's files are drawn at random."""
+        return any(recipe.drawn for recipe in self._recipes.values())
+
     def files(self, index: Any) -> list[bytes]:
         self._calls += 1
         self.real_stats = _due(self._calls)
@@ -197,9 +202,8 @@ class FileFinder(Watcher):
 
     def _choose(self, recipe: _Recipe) -> None:
         for index, paths in recipe.examples[-2:]:
-            if len(paths) > 1:
-                again = self._call(index, _REAL_OPENS, len(paths) - 1)
-                recipe.drawn |= {at for at, (one, other) in enumerate(zip(paths, again, strict=False)) if one != other}
+            again = self._call(index, _REAL_OPENS, len(paths) - 1)
+            recipe.drawn |= {at for at, (one, other) in enumerate(zip(paths, again, strict=False)) if one != other}
         examples = [_Example(index, recipe.knowable(paths)) for index, paths in recipe.examples]
         counts = {len(paths) for _, paths in recipe.examples}
         known = [position for position in range(max(counts)) if position not in recipe.drawn]

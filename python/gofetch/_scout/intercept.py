@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any, ClassVar
 
 from .._runtime import abi_gen, native
+from . import threads
 
 GO_AHEAD, ABORT = -100000, -100001
 ABORT_WITH = -200000
@@ -40,8 +41,8 @@ def reopen(fd: int) -> int:
     return os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
 
 
-class _Abort(BaseException):
-    """Not an Exception, because datasets catch those and go on to another sample."""
+class _Abort(SystemExit):
+    """Datasets catch an Exception and go on to another sample, and an event loop keeps any other kind for later."""
 
 
 class _Escape:
@@ -87,7 +88,7 @@ class Watcher:
         self._kinds: dict[tuple[bytes, int], _Kind] = {}
         self._listings: dict[bytes, frozenset[bytes] | None] = {}
         self._any_missing = False
-        self._aborts = 0
+        self._aborts = self._modules = 0
         self._callback = native.Consultant(self._consult)
         self._addresses = [
             ctypes.cast(function, ctypes.c_void_p)
@@ -110,6 +111,9 @@ class Watcher:
     def run(self, code: Callable[..., Any], *arguments: Any) -> None:
         """Runs the code until it ends, fails or is aborted."""
         self.error, self._aborts = None, 0
+        if self._modules != len(sys.modules):
+            self._modules = len(sys.modules)
+            threads.inline()
         try:
             try:
                 Watcher.active = self

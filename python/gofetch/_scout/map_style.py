@@ -4,23 +4,23 @@ import contextlib
 import itertools
 import math
 import operator
-import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .._lookahead.batch_hash import batch_hash
 from .._lookahead.process import Outcome, Scout
-from .._lookahead.protocol import LoaderAdapter
+from .._lookahead.protocol import LoaderAdapter, fingerprint
 from .._runtime import native
 from .file_finder import FileFinder
 from .open_files import Containers, Part
+from .order import Order
 from .records import Records
 
 _FIRST_SLICE, _LAST_SLICE = 128, 4096
 _LEAD = 512  # samples by which a scout that reads their files may be ahead of the loader
 _SILENT_LIMIT = 8  # samples in a row that open nothing
 _WATCH_LIMIT = 4
+_RANGE_RERUNS = 2  # samples that are run several times, to see whether their places are drawn
 _PLACES = 16  # at which such a dataset is then tried
 _GUESS_SECONDS = 0.05
 
@@ -44,7 +44,7 @@ def _samples(loader: LoaderAdapter, number: int, batch: Any) -> list[Sample]:
 @contextlib.contextmanager
 def _random_kept(loader: LoaderAdapter) -> Iterator[None]:
     """Keeps the dataset's draws out of the streams that the sampler may share."""
-    saved = [(restore, save()) for save, restore in loader.random_sources()]
+    saved = [(source.restore, source.save()) for source in loader.random_sources()]
     try:
         yield
     finally:
@@ -52,23 +52,39 @@ def _random_kept(loader: LoaderAdapter) -> Iterator[None]:
             restore(state)
 
 
-def _random_state(loader: LoaderAdapter) -> bytes:
-    states = [save() for save, _ in loader.random_sources()]
-    return pickle.dumps([state.tolist() if hasattr(state, "tolist") else state for state in states])
+def _random_state(loader: LoaderAdapter) -> int:
+    return fingerprint(loader.random_sources())
+
+
+def _within(parts: list[Part], runs: list[list[Part]]) -> bool:
+    earlier = list(itertools.chain(*runs))
+    return all(
+        any(path == other and start <= at < start + size for other, start, size in earlier) for path, at, _ in parts
+    )
 
 
 class _Planner:
     """Finds the reads of samples, and sends them slice by slice, a small one first."""
 
-    def __init__(self, loader: LoaderAdapter, care: Care, plan: native.Plan, scout: Scout, batch_size: int) -> None:
-        self._loader, self._care, self._plan, self._scout = loader, care, plan, scout
+    def __init__(
+        self,
+        loader: LoaderAdapter,
+        care: Care,
+        plan: native.Plan,
+        scout: Scout,
+        batch_size: int,
+        on_draws: Callable[[], object] = tuple,
+    ) -> None:
+        """`on_draws` is called once samples have been seen to draw what they read."""
+        self._loader, self._care, self._plan, self._scout, self._on_draws = loader, care, plan, scout, on_draws
         self._finder = FileFinder(loader.load, first_only=care.cautious)
         self._records = Records(self._finder)
         self._containers = Containers(plan.owner, self._records.has)
         self._is_cached = loader.cached()
         self._known: dict[int, list[bytes]] = {}
-        self._started = self._ranges = self._looked_around = False
-        self._silent = self._watches = 0
+        self._started = self._ranges = self._looked_around = self._draws = False
+        self._drawn_ranges = False
+        self._silent = self._watches = self._reruns = 0
         self._size = self._first_size = min(max(4 * batch_size, 16), _FIRST_SLICE)
         self._lead = _LEAD // batch_size + 1
         self._sent_at = 0.0
@@ -79,6 +95,8 @@ class _Planner:
         """Plans the samples, or as many as there is time for, in which case it sets the outcome."""
         samples = (sample for sample in samples if not self._is_cached(sample[1]))
         while self.outcome is None and (part := list(itertools.islice(samples, self._size))):
+            if self._drawn_ranges:
+                continue  # only the workers can know them
             with _random_kept(self._loader):
                 done = self._send_slice(part)
             paced = self._finder.reads_files or self._ranges
@@ -106,6 +124,9 @@ class _Planner:
             if guessed or number >= self._scout.shared.passed:  # or the first reads would look unplanned
                 entries += (e for e in self._reads(number, index) if e not in guessed)
             done += 1
+            if not self._draws and (self._drawn_ranges or self._finder.draws or self._records.draws):
+                self._draws = True
+                self._on_draws()
             if entries and self._scout.shared.active_at - self._sent_at > 0.02:
                 self._flush(entries)
         self._flush(entries)
@@ -186,6 +207,12 @@ class _Planner:
             return self._finder.error is None
 
         parts = self._containers.ranges(succeeds)
+        if self._reruns < _RANGE_RERUNS:
+            self._reruns += 1
+            runs = [parts, *(self._containers.ranges(succeeds) for _ in range(3))]
+            self._drawn_ranges |= all(not _within(runs[at], runs[:at]) for at in (2, 3))
+        if self._drawn_ranges:
+            return []
         if self._containers.hopeless():
             self.outcome = Outcome.NOTHING
         return parts + [(path, 0, 0) for path in opened]
@@ -225,31 +252,25 @@ def plan_epoch(
 ) -> Outcome:
     """Plans from the batch that the job has just drawn, which has the given number, to the horizon."""
     loader.enter_scout()
-    planner = _Planner(loader, care, plan, scout, max(len(_samples(loader, number, first)), 1))
-    planned, left = scout.shared.planned, horizon
+    order, planned = Order(loader, first, number, horizon, scout), scout.shared.planned
+    planner = _Planner(loader, care, plan, scout, max(len(_samples(loader, number, first)), 1), order.say_drawn)
 
     def this_epoch() -> Iterator[Sample]:
-        nonlocal number, left
-        for batch in itertools.chain([first], loader.batches()):
-            room = scout.predict(batch_hash(batch))
-            samples = _samples(loader, number, batch)
-            number, left = number + 1, left - len(samples)
-            if number > planned:
-                yield from samples
-            if left <= 0 or not room or not scout.carry_on():
-                return
-        planner.end = number
+        for later, batch in enumerate(order, number):
+            if later >= planned:
+                yield from _samples(loader, later, batch)
+        planner.end = order.end if order.exhausted else 0
 
     planner.send(this_epoch(), position=lambda sample: sample[0])
     if planner.outcome is not None:
         return planner.outcome
-    scout.shared.planned = number
+    scout.shared.planned = order.end
     if not planner.end:
         return Outcome.MORE
     scout.shared.outcome = Outcome.END  # whatever becomes of the guess at the next epoch
     plan.send([], planner.end)
     with contextlib.suppress(Exception):
-        planner.send(_next_epoch(loader, number, left), position=lambda _: 0)
+        planner.send(_next_epoch(loader, order.end, order.left), position=lambda _: 0)
     return Outcome.END
 
 

@@ -32,6 +32,8 @@ class Records:
         self._named: set[bytes] = set()
         self._room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2, 16384)
         self._useless = False
+        self.draws = False
+        """Whether samples read at places that they draw."""
 
     def has(self, fd: int) -> bool:
         return any(file is not None and file.fd == fd for file in self._files.values())
@@ -63,7 +65,7 @@ class Records:
                 whole = 2 * sum(length for *_, length in before) >= sum(file.size for file in files.values())
                 self._useless = whole or any(not length for *_, length in before)
                 return before
-        self._useless = True
+        self._useless = self.draws = True
         return []
 
     def _open(self, path: bytes) -> _File | None:

@@ -1,10 +1,12 @@
 """A live DataLoader iterator, as a LoaderAdapter."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from ..._lookahead.forecast import Forecast
 from ..._lookahead.process import Scout
 from ..._lookahead.protocol import RandomSource, Replay
 from ..._sample_cache import prepared
@@ -26,6 +28,7 @@ class DataLoaderAdapter:
         self._dataset, self._collate = iterator._dataset, iterator._collate_fn
         self._sampler, self._order = iterator._index_sampler, iterator._sampler_iter
         self._batched = bool(iterator._auto_collation)
+        self.forecast = Forecast(os.getpid(), iterator._base_seed if iterator._num_workers else id(self._dataset))
         self._set_next_epoch: Callable[[], object] = tuple
         self.indices: Callable[[Any], Iterable[Any]] = iter if self._batched else lambda index: [index]
 
@@ -75,14 +78,43 @@ class DataLoaderAdapter:
         dataset = self._dataset
         many = self._batched and getattr(dataset, "__getitems__", None)
         samples = many([index]) if many else [dataset[index]] if self._batched else dataset[index]
-        stock = getattr(self._collate, "__module__", None) == "torch.utils.data._utils.collate"
-        return samples if stock else self._collate(samples)  # some open the files that the dataset only names
+        return _collated(self._collate, samples)
 
     def cached(self) -> Callable[[Any], bool]:
         return prepared.cached(self._dataset)
 
     def random_sources(self) -> list[RandomSource]:
         return rng.shared_sources()
+
+
+class FetcherAdapter:
+    """A worker's fetcher, as a WorkerAdapter. It keeps no reference to the fetcher."""
+
+    def __init__(self, fetcher: Any) -> None:
+        self._dataset, self._collate, self._batched = fetcher.dataset, fetcher.collate_fn, fetcher.auto_collation
+        self._many = getattr(self._dataset, "__getitems__", None) if self._batched else None
+        self._sources = [*rng.shared_sources(), *rng.own_sources(self._dataset)]
+
+    def random_sources(self) -> list[RandomSource]:
+        return self._sources
+
+    def enter_scout(self) -> None:
+        enter_scout()
+
+    def units(self, batch: Any) -> Iterable[Any]:
+        units: Iterable[Any] = batch if self._batched and not self._many else [batch]
+        return units
+
+    def load(self, unit: Any) -> Any:
+        return self._many(unit) if self._many else self._dataset[unit]
+
+    def collate(self, loaded: list[Any]) -> None:
+        _collated(self._collate, loaded if self._batched and not self._many else loaded[-1])
+
+
+def _collated(collate: Callable[[Any], Any], samples: Any) -> Any:
+    """The job's own function may draw, or open the files that the dataset only names."""
+    return samples if getattr(collate, "__module__", None) == "torch.utils.data._utils.collate" else collate(samples)
 
 
 def _epoch_counter(sampler: Any) -> Any:

@@ -4,12 +4,15 @@ The real sampler iterator is never advanced, wrapped or replaced, and `DataLoade
 """
 
 import functools
+import os
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
+from ..._lookahead.draws import Draws
 from ..._lookahead.epoch import Epoch
+from ..._lookahead.forecast import Forecast
 from ..._lookahead.history import History
 from ..._lookahead.process import Scout
 from ..._lookahead.stream import Stream
@@ -24,6 +27,7 @@ _histories: Beside[History] = Beside()  # by index sampler, which lives as long 
 _epochs: Beside[Epoch] = Beside()  # by iterator
 _generators: Beside[Any] = Beside()  # by iterator
 _streams: Beside[Stream] = Beside()  # by fetcher
+_draws: Beside[Draws] = Beside()  # by fetcher
 _epochs_begun: Beside[int] = Beside()  # by loader
 _timed: set[type] = set()
 _broken = False
@@ -41,7 +45,7 @@ def patch() -> None:
             (dataloader._MultiProcessingDataLoaderIter, "__init__", _begin),  # the base's warnings name its caller
             (base, "_reset", _reset),
             (single, "__init__", _reset),
-            (fetch._MapDatasetFetcher, "fetch", _fetch),
+            (fetch._MapDatasetFetcher, "fetch", _fetch_by_index),
             (fetch._IterableDatasetFetcher, "fetch", _fetch_from_stream),
         ]
         if hasattr(dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers"):
@@ -177,6 +181,29 @@ def _fetch(original: Callable[..., Any], fetcher: Any, *arguments: Any, **keywor
 def _name_worker() -> None:
     if worker := sys.modules["torch.utils.data"].get_worker_info():
         native.worker(worker.id)
+
+
+def _fetch_by_index(original: Callable[..., Any], fetcher: Any, *arguments: Any, **keywords: Any) -> Any:
+    _safely(_making, fetcher, *arguments, *keywords.values())
+    began, used = time.monotonic(), time.thread_time()
+    try:
+        return _fetch(original, fetcher, *arguments, **keywords)
+    finally:
+        if draws := _draws.get(fetcher):
+            _safely(draws.made, time.monotonic() - began, time.thread_time() - used)
+
+
+def _making(fetcher: Any, batch: Any) -> None:
+    if native.plans_wanted():
+        draws = _draws.get(fetcher) or _draws.put(fetcher, _follow_draws(fetcher))
+        draws.making(batch, lambda: adapter.FetcherAdapter(fetcher))
+
+
+def _follow_draws(fetcher: Any) -> Draws:
+    worker, parent = sys.modules["torch.utils.data"].get_worker_info(), sys.modules["multiprocessing"].parent_process()
+    if worker is None or parent is None:
+        return Draws(Forecast(os.getpid(), id(fetcher.dataset)), 0, 1, fetcher, in_loop=True)
+    return Draws(Forecast(parent.pid, worker.seed - worker.id), worker.id, worker.num_workers, fetcher, in_loop=False)
 
 
 def _fetch_from_stream(original: Callable[..., Any], fetcher: Any, *arguments: Any, **keywords: Any) -> Any:
