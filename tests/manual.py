@@ -41,6 +41,11 @@ def name_of(page):
     return str(page.relative_to(REPOSITORY))
 
 
+def relocated(text, work):
+    """Moves the places that examples name, such as /mnt/nfs, into a test's folder."""
+    return re.sub(r"(?<=[ '\",])/(mnt|run|cache|nvme|scratch|lustre|local|opt)\b", rf"{work.path}/\1", text)
+
+
 def typed(text):
     """The lines of code blocks that start with the program's name."""
     lines = re.findall(r"^(?: {2,}|\$ (?:time |srun )?)(gofetch .*)", text.replace("\\\n", " "), re.MULTILINE)

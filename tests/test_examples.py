@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import GOFETCH, PREAMBLE, REPOSITORY, backdate, environment, write_blobs
-from manual import PAGES, blocks, name_of, shell_lines
+from manual import PAGES, blocks, name_of, relocated, shell_lines
 from s3_server import serve
 from valkey_server import FLAVOUR, Server
 
@@ -46,10 +46,6 @@ keyed_jagged_tensor = types.SimpleNamespace(
     keys=lambda: ["user", "item"], values=lambda: indices, offsets=lambda: torch.arange(5), weights_or_none=lambda: None
 )
 """
-
-
-def relocated(text, work):
-    return re.sub(r"(?<=[ '\"])/(mnt|run|cache|nvme|scratch)\b", rf"{work.path}/\1", text)
 
 
 def pages_with(examples):
