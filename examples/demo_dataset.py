@@ -1,5 +1,6 @@
 """Writes the demo's dataset: Fashion-MNIST where Debian's package has put it, and generated patterns elsewhere."""
 
+import argparse
 import gzip
 import os
 import time
@@ -50,3 +51,20 @@ def generate_patterns(count: int) -> Labelled:
     labels = random.integers(CLASSES, size=count, dtype=np.uint8)
     images = patterns[labels] + random.normal(128, 50, (count, SIDE, SIDE))
     return images.clip(0, 255).astype(np.uint8), labels
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="a new folder for the images")
+    parser.add_argument("--images", type=int, default=2000, help="size of the dataset (default: %(default)s)")
+    args = parser.parse_args()
+    if not 1 <= args.images <= 60_000:
+        parser.error("--images must be from 1 to 60000")
+    if args.folder.exists():
+        parser.error(f"{args.folder} exists already; name a new folder")
+    write_dataset(args.folder, args.images)
+    print(f"wrote {args.images:,} images to {args.folder}")
+
+
+if __name__ == "__main__":
+    main()
