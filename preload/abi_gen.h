@@ -10,6 +10,9 @@
 #define COPY_MODE 33536
 #define LISTINGS_SIZE 268435456
 #define CHUNK_LEVEL 23
+#define OBJECT_ROOT "/dev/null/s3/"
+#define PART_SUFFIX ".byte-range"
+#define HEADER_LIMIT 8192
 #define HANDOUT_PREFIX "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
 #define BOARD_MAGIC 0x3430647261426647ULL  // "GfBard04", whose end is the protocol's version
 #define SLOTS 65536
@@ -17,6 +20,7 @@
 #define MODIFIED_WORDS 262144
 #define CELLS 32768
 #define CELL_TEXT 56
+#define HEADER_BYTES 8388608
 #define WAKE_WORDS 1024
 #define PROCESSES 4096
 #define INHERITED_COPIES 251
@@ -99,6 +103,10 @@ enum opened_how {
 #define BACKGROUND_WANTED 0
 #define BACKGROUND_BUSY 1
 #define BACKGROUND_FULL 2
+
+#define CLIENT_TAKEN 1
+#define ROOT_TAKEN 2  // by another owner, or not yet by this one if the Client only asks
+#define CLIENT_REFUSED 3  // the job is to read for itself
 
 #define PLAN_ORDERED "ordered"
 #define PLAN_STREAM "stream"
@@ -195,8 +203,8 @@ enum mode {
 // Each of these initialises an array of strings.
 #define NOT_DATA_SUFFIXES {".py", ".pyc", ".pyi", ".pyx", ".so", ".sh", ".lock", ".db-wal", ".db-shm", ".db-journal"}
 #define NOT_DATA_FOLDERS {"/proc/", "/sys/", "/dev/", "/etc/"}
-#define DATA_FOLDERS {"/dev/shm/"}
-#define NOT_DATA_PARTS {"/site-packages/", "/dist-packages/", "/__pycache__/", "/lib/python3", ".so."}
+#define DATA_FOLDERS {"/dev/shm/", "/dev/null/s3/"}
+#define NOT_DATA_PARTS {"/site-packages/", "/dist-packages/", "/__pycache__/", "/lib/python3", ".so.", "/.aws/"}
 #define SYSTEM_SUFFIXES {".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh", ".o", ".a", ".jar", ".class", ".js", ".lua", ".pl", ".pm", ".rb", ".jl", ".R", "/pyvenv.cfg", "/pybuilddir.txt", "._pth"}
 #define SYSTEM_FOLDERS {"/bin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/lib/", "/usr/lib64/", "/usr/include/", "/var/lib/dpkg/", "/usr/share/fonts/", "/usr/share/locale/", "/usr/share/terminfo/", "/usr/share/zoneinfo/"}
 #define SYSTEM_PARTS {"/.git/"}
@@ -326,8 +334,10 @@ struct board {
     uint32_t source_users[32749];
     uint32_t source_releases[32749];  // rises with each answer to a Removing event
     int64_t source_closed_at;  // when the engine last closed a source file
+    uint64_t headers_end;
+    char headers[8388608];
     uint64_t processes[4096];  // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
     struct inherited_copy inherited_copies[251];  // by serial
     struct forecast forecasts[16];
 };
-_Static_assert(sizeof(struct board) == 28593512, "the layout is Go's");
+_Static_assert(sizeof(struct board) == 36982128, "the layout is Go's");

@@ -27,7 +27,7 @@ def rclone(log, env, *arguments):
 
 
 @contextlib.contextmanager
-def serve(folder, *flags):
+def serve(folder, *flags, signed=True):
     """Serves each of a folder's folders as a bucket, hides the user's own settings, and yields a client's variables."""
     env = {
         "AWS_ACCESS_KEY_ID": KEY,
@@ -38,7 +38,7 @@ def serve(folder, *flags):
     }
     others = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
     log = folder.with_suffix(".log")
-    flags = ["--addr", "127.0.0.1:0", "--auth-key", f"{KEY},{SECRET}", *flags]
+    flags = ["--addr", "127.0.0.1:0", *(["--auth-key", f"{KEY},{SECRET}"] if signed else []), *flags]
     with mock.patch.dict(os.environ, others, clear=True), rclone(log, env, "serve", "s3", *flags, folder):
         url = wait_until(lambda: re.search(r"(http://127\.0\.0\.1:\d+)/", log.read_text()))[1]
         yield {**env, "AWS_ENDPOINT_URL": url}

@@ -62,6 +62,8 @@ type Request struct {
 	Known *Check
 	// Fresh has a new check ask the server even if the cache has no version of the file.
 	Fresh bool
+	// ReadFollows says that the file is likely to be copied, so that a check may ask for its bytes too.
+	ReadFollows bool
 	// Pin keeps the copy until it is unpinned.
 	Pin bool
 	// Generation makes links and mounts be resolved anew when it differs from the last request's.

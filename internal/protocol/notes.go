@@ -15,6 +15,7 @@ var particulars = regexp.MustCompile(`(?s)"(\\.|[^"\\])*("|$)|\([^)]*\)|: .*`)
 // Note keeps a sentence for the summary, once. Only the log gets those past notesOfAKind.
 // Only one goroutine may call it at a time.
 func (b *Board) Note(sentence string) {
+	sentence = WithURLs(sentence)
 	if room := len(b.notes[0]) - 1; len(sentence) > room {
 		// The reason often follows a long path, so the middle goes.
 		const gap = "..."

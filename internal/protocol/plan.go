@@ -13,7 +13,7 @@ import (
 // MessageLimit is the size in bytes past which a message is refused.
 const MessageLimit = 64 << 20
 
-// Message is a piece of a plan.
+// Message is a piece of a plan, or else only a Client.
 type Message struct {
 	Loader string   `json:"loader"`
 	Plan   int64    `json:"plan"`
@@ -24,6 +24,7 @@ type Message struct {
 	Sender  int32   `json:"sender"`
 	End     int64   `json:"end"` // the number of batches in the epoch, once it is known
 	Entries []Entry `json:"-"`
+	Client  *Client `json:"client"`
 }
 
 // Entry is a coming read. A Length of 0 stands for the whole file.
@@ -56,6 +57,9 @@ func parseMessage(body []byte) (Message, error) {
 	header, rest, _ := bytes.Cut(body, []byte{'\n'})
 	if err := json.Unmarshal(header, &m); err != nil {
 		return Message{}, fmt.Errorf("a plan message has a bad header: %w", err)
+	}
+	if m.Client != nil {
+		return Message{Client: m.Client}, nil
 	}
 	if m.Kind != Ordered && m.Kind != Stream && m.Kind != Background && m.Kind != OpenFiles {
 		return Message{}, fmt.Errorf("unknown kind of plan %q", m.Kind)

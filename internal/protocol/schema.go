@@ -23,6 +23,12 @@ const (
 	ListingsSize = 256 << 20
 	// ChunkLevel is the lowest level of a chunk, which can be mapped. Ranges have lower ones.
 	ChunkLevel = 23
+	// ObjectRoot begins the names of the objects that the job reads with its own clients. No file can have such a path.
+	ObjectRoot = "/dev/null/s3/"
+	// PartSuffix ends the name of a range of such an object, after "@" and the range.
+	PartSuffix = ".byte-range"
+	// HeaderLimit is the longest header of such an object.
+	HeaderLimit = 8 << 10
 
 	handoutPrefix   = "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
 	boardMagic      = 0x3430647261426647 // "GfBard04", whose end is the protocol's version
@@ -31,6 +37,7 @@ const (
 	modifiedWords   = 1 << 18
 	cells           = 1 << 15
 	cellText        = 56
+	headerBytes     = 8 << 20
 	wakeWords       = 1024
 	processes       = 4096
 	inheritedCopies = 251
@@ -151,6 +158,13 @@ const (
 	BackgroundFull
 )
 
+// The engine's answers to a Client.
+const (
+	ClientTaken   = iota + 1
+	RootTaken     // by another owner, or not yet by this one if the Client only asks
+	ClientRefused // the job is to read for itself
+)
+
 // PlanKind says how a plan's entries are ordered and retired.
 type PlanKind string
 
@@ -176,8 +190,8 @@ type planEntry struct {
 var (
 	notDataSuffixes = []string{".py", ".pyc", ".pyi", ".pyx", ".so", ".sh", ".lock", ".db-wal", ".db-shm", ".db-journal"}
 	notDataFolders  = []string{"/proc/", "/sys/", "/dev/", "/etc/"}
-	dataFolders     = []string{"/dev/shm/"} // exceptions to those folders
-	notDataParts    = []string{"/site-packages/", "/dist-packages/", "/__pycache__/", "/lib/python3", ".so."}
+	dataFolders     = []string{"/dev/shm/", "/dev/null/s3/"} // exceptions to those folders
+	notDataParts    = []string{"/site-packages/", "/dist-packages/", "/__pycache__/", "/lib/python3", ".so.", "/.aws/"}
 
 	systemSuffixes = []string{
 		".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh", ".o", ".a", ".jar", ".class", ".js", ".lua", ".pl", ".pm", ".rb", ".jl", ".R",
@@ -286,6 +300,9 @@ type Board struct {
 	sourceUsers    [sourceWords]atomic.Uint32
 	sourceReleases [sourceWords]atomic.Uint32 // rises with each answer to a Removing event
 	sourceClosedAt atomic.Int64               // when the engine last closed a source file
+	// A ring of objects' headers. An object's slot has the place of its own for an inode, and the length for blocks.
+	headersEnd atomic.Uint64
+	headers    [headerBytes]byte
 	// The engine does not use these.
 	processes       [processes]atomic.Uint64       // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
 	inheritedCopies [inheritedCopies]inheritedCopy // by serial

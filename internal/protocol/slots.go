@@ -28,6 +28,8 @@ type Slot struct {
 	Trust  time.Duration
 	Serial uint64
 	Stat   Stat
+	// Header is that of an object which the job reads with its own client.
+	Header string
 }
 
 // KeyOf hashes a path as the interposer does.
@@ -51,6 +53,9 @@ func (b *Board) FamilyOf(name string) Key {
 // Publish gives the job a slot, in place of the key's earlier one or of its set's oldest.
 // Only one goroutine may call it at a time.
 func (b *Board) Publish(key Key, v Slot) {
+	if v.Header != "" {
+		v.Stat.Inode, v.Stat.Blocks = b.putHeader(v.Header), int64(len(v.Header))
+	}
 	set := b.slots[key.Low%(slots/ways)*ways:][:ways]
 	s := &set[0]
 	for i := range set {

@@ -105,6 +105,9 @@ func (r *Reader) Bytes() int64 { return r.reserved.Load() }
 // Hold reports that a process has opened a file at its source, and may still have it. It returns at once.
 // A pid of 0 means that a plan has named the file as one that the job has open and takes its samples from.
 func (r *Reader) Hold(path string, pid, fd int) {
+	if protocol.IsObject(path) {
+		return // the job has no descriptor that could be served
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.file(path).hold(pid, fd)

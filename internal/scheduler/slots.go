@@ -26,6 +26,9 @@ func (s *Scheduler) publish(f *file, flags protocol.Flags) {
 		slot.State = protocol.Local
 	case inCache:
 		slot.State, slot.Serial = protocol.Copy, k.lease.Serial
+		if k.check != nil {
+			slot.Header = k.check.Header
+		}
 		slot.Generation, slot.Checked, slot.Trust = k.generation, k.checkedAt, s.trust(f)
 		if slot.Trust > 0 {
 			f.family.trustedUntil = max(f.family.trustedUntil, slot.Checked+int64(slot.Trust))

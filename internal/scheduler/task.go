@@ -114,6 +114,7 @@ func (s *Scheduler) start(f *file, why cause) {
 	case local:
 		r.MaxSize = localSize
 	}
+	r.ReadFollows = why.whole || f.family.dataset.readFollowsCheck(r.Purpose)
 	if why.guess != nil {
 		r.MaxSize = min(r.MaxSize, s.options.GuessSizeLimit)
 	}
@@ -138,6 +139,14 @@ func (s *Scheduler) start(f *file, why cause) {
 	}
 	s.tasks.add(t)
 	s.out.Start = append(s.out.Start, t)
+}
+
+// readFollowsCheck guesses whether a file of unknown size will be copied as soon as it has been checked.
+func (d *dataset) readFollowsCheck(purpose fetch.Purpose) bool {
+	if purpose == fetch.Answer && (d.size == 0 || d.size <= trialSize && !d.usage.InPart()) {
+		return true
+	}
+	return (purpose == fetch.Answer || purpose == fetch.Prefetch) && d.size > 0 && d.size <= SmallSize/2
 }
 
 // reusesCheck reports whether a fetch can do without a new look at the file.

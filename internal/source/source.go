@@ -77,6 +77,12 @@ type File struct {
 	ObjectVersion uint64
 	// Direct is the object that a file in a mounted bucket shows, if the store has been asked.
 	Direct *File
+
+	// The rest is for an object that the job reads with its own client, which has its name on the board for a Path.
+	// The file may be a range of it, at Offset. Header is the whole object's, and Body may have come with it.
+	Offset, WholeSize int64
+	Header            string
+	Body              *Kept
 }
 
 // Object describes an object in a bucket.
@@ -90,8 +96,8 @@ func Object(url string, size, modified int64, etag string, version uint64) File 
 // IsURL reports whether a name is an object's, and not an absolute path.
 func IsURL(name string) bool { return name != "" && name[0] != '/' }
 
-// IsObject reports whether the file is named by a URL.
-func (f *File) IsObject() bool { return IsURL(f.Path) }
+// IsObject reports whether the file is in a bucket, and on no mount.
+func (f *File) IsObject() bool { return IsURL(f.Path) || protocol.IsObject(f.Path) }
 
 // Regular reports whether the path leads to an ordinary file.
 func (f *File) Regular() bool { return f.Stat.Mode&unix.S_IFMT == unix.S_IFREG }

@@ -60,6 +60,7 @@ bool removal_await_hidden(int folder, const char *path, int64_t *deadline);
 
 // base/modified.c
 void modified_add(struct key key);
+bool modified_has_key(struct key key);
 void modified_add_file(const char *path, const struct stat *status);
 bool modified_has(const char *path, const struct slot *slot);
 void modified_add_folder(const char *path, size_t length, uint64_t inode);

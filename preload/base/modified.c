@@ -13,6 +13,8 @@ static bool has_key(struct key key) {
     return (LOAD(board->modified[key.low % MODIFIED_WORDS]) & bits_of(key)) == bits_of(key);
 }
 
+bool modified_has_key(struct key key) { return has_key(key); }
+
 void modified_add(struct key key) {
     size_t group = key.low % MODIFIED_WORDS / 64;
     uint64_t *in_use = &board->modified_in_use[group / 64], bit = 1ULL << group % 64;

@@ -18,7 +18,7 @@ __thread bool fetching_sample;
 static bool resting(void) { return LOAD(board->resting) && !board_in_mode(TRACING); }
 
 // The state of the file's family: the files in its folder that have its suffix.
-static enum state family_state(const struct name *name) {
+enum state family_state(const struct name *name) {
     const char *end = name->text + name->length, *base = (char *)memrchr(name->text, '/', name->length) + 1;
     const char *dot = memrchr(base, '.', end - base), *suffix = dot ? dot : end;
     struct key folder = key_of(name->text, base - name->text), kind = key_of(suffix, end - suffix);
@@ -142,7 +142,7 @@ static void tell(const struct opening *opening, int how, int fd) {
     if (board_in_mode(fetching_sample ? TRACING : TRACING | GUESSING)) trace_reads(fd, opening->name.key.low);
 }
 
-static void report(const struct opening *opening, enum counter counter, int how, int fd) {
+void redirect_report(const struct opening *opening, enum counter counter, int how, int fd) {
     ADD(board->counters[counter], 1);
     STORE(open_counts.last_key, opening->name.key.low);
     ADD(open_counts.opened, 1);
@@ -182,7 +182,7 @@ int redirect_before_open(struct opening *opening, int folder, const char *path, 
     if (fd >= 0 && opening->code) {
         tell(opening, UNKNOWN, fd);
     } else if (fd >= 0) {
-        report(opening, opening->waited ? LATES : HITS, FROM_COPY, fd);
+        redirect_report(opening, opening->waited ? LATES : HITS, FROM_COPY, fd);
         usage_begin(fd, &opening->name, opening->size);
     } else if (opening->state == NONE || opening->state == UNCACHED) {
         if (board_in_mode(TRACING | GUESSING)) opening->purpose = WATCHED;
@@ -229,11 +229,11 @@ void redirect_after_open(struct opening *opening, int fd) {
         if (ring_has_room()) tell(opening, UNKNOWN, fd);
     } else if (opening->state == LOCAL) {
         bool hit = counts_as_hit(fd);
-        report(opening, hit ? LOCAL_HITS : LOCAL_MISSES, hit ? 0 : MISSED, fd);
+        redirect_report(opening, hit ? LOCAL_HITS : LOCAL_MISSES, hit ? 0 : MISSED, fd);
     } else if (opening->warm) {
-        report(opening, opening->waited ? LATES : HITS, 0, fd);
+        redirect_report(opening, opening->waited ? LATES : HITS, 0, fd);
     } else {
-        report(opening, MISSES, MISSED, fd);
+        redirect_report(opening, MISSES, MISSED, fd);
     }
 }
 
@@ -255,6 +255,7 @@ bool redirect_stat(int folder, const char *path, bool follow, struct slot *slot)
 // Opens data as the job would, but without counting it as a read. Returns minus the error number on failure,
 // and -EFBIG for a file of over most_at_source bytes that the job has been sent to read at a remote source.
 int redirect_open_for_scout(const char *path, int64_t most_at_source) {
+    if (!strncmp(path, OBJECT_ROOT, strlen(OBJECT_ROOT))) return object_open_for_scout(path, most_at_source);
     struct opening opening;
     opening.state = NONE;
     int fd = path_normalize(&opening.name, AT_FDCWD, path) ? redirect(&opening, AT_FDCWD, path, O_CLOEXEC) : -1;

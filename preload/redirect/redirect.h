@@ -84,6 +84,11 @@ int redirect_before_open(struct opening *opening, int folder, const char *path, 
 void redirect_after_open(struct opening *opening, int fd);
 bool redirect_stat(int folder, const char *path, bool follow, struct slot *slot);
 int redirect_open_for_scout(const char *path, int64_t most_at_source);
+void redirect_report(const struct opening *opening, enum counter counter, int how, int fd);
+enum state family_state(const struct name *name);
+
+// redirect/objects.c
+int object_open_for_scout(const char *name, int64_t most_at_source);
 
 // redirect/stalls.c
 extern int samples_under_way;  // on all threads

@@ -51,9 +51,13 @@ func tag(o *minio.ObjectInfo) string {
 	return fmt.Sprint(o.LastModified.Unix())
 }
 
-// version is stored in the cache, and is a part of names in the shared store.
 func (c *Client) version(size int64, o *minio.ObjectInfo) uint64 {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%d\x00%s", c.endpoint, size, tag(o)))
+	return versionOf(c.endpoint, size, tag(o))
+}
+
+// versionOf is stored in the cache, and is a part of names in the shared store.
+func versionOf(endpoint string, size int64, tag string) uint64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%d\x00%s", endpoint, size, tag))
 	return binary.LittleEndian.Uint64(sum[:])
 }
 
@@ -121,6 +125,10 @@ func (*reader) Lanes() source.Lanes { return source.Lanes{Stripe: stripe} }
 func (*reader) Finish() error { return nil }
 
 func (r *reader) Piece(ctx context.Context, into []byte, offset int64) error {
+	return readPiece(ctx, r, into, offset)
+}
+
+func readPiece(ctx context.Context, r source.Reader, into []byte, offset int64) error {
 	body, err := r.Range(ctx, offset, int64(len(into)))
 	if err != nil {
 		return err
@@ -139,7 +147,7 @@ func (r *reader) Range(ctx context.Context, offset, length int64) (io.ReadCloser
 		options.Set("If-Match", `"`+r.file.ETag+`"`)
 	}
 	options.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
-	s := &stream{reader: r, ctx: ctx, left: length}
+	s := &stream{ctx: ctx, left: length, broke: r.broke}
 	var got minio.ObjectInfo
 	var part string
 	err := r.client.request(ctx, r.url, func(b *bucket) error {
@@ -164,12 +172,16 @@ func (r *reader) Range(ctx context.Context, offset, length int64) (io.ReadCloser
 	return nil, err
 }
 
+func (r *reader) broke(cause error) error {
+	return &failure{fmt.Sprintf("%s: the download kept breaking off: %s", r.url, r.client.keys.scrub(cause.Error())), source.ErrBusy}
+}
+
 // stream is the body of one response.
 type stream struct {
 	io.ReadCloser
-	reader *reader
-	ctx    context.Context
-	left   int64
+	ctx   context.Context
+	left  int64
+	broke func(cause error) error
 }
 
 func (s *stream) Read(data []byte) (int, error) {
@@ -184,5 +196,5 @@ func (s *stream) Read(data []byte) (int, error) {
 	case s.ctx.Err() != nil:
 		return 0, s.ctx.Err()
 	}
-	return 0, &failure{fmt.Sprintf("%s: the download kept breaking off: %s", s.reader.url, s.reader.client.keys.scrub(err.Error())), source.ErrBusy}
+	return 0, s.broke(err)
 }

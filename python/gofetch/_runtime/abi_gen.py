@@ -7,6 +7,9 @@ COPY_FOLDERS = 32
 COPY_MODE = 33536
 LISTINGS_SIZE = 268435456
 CHUNK_LEVEL = 23
+OBJECT_ROOT = "/dev/null/s3/"
+PART_SUFFIX = ".byte-range"
+HEADER_LIMIT = 8192
 HANDOUT_PREFIX = "@gofetch-board/"
 BOARD_MAGIC = 3760616131275155015
 SLOTS = 65536
@@ -14,6 +17,7 @@ WAYS = 8
 MODIFIED_WORDS = 262144
 CELLS = 32768
 CELL_TEXT = 56
+HEADER_BYTES = 8388608
 WAKE_WORDS = 1024
 PROCESSES = 4096
 INHERITED_COPIES = 251
@@ -84,6 +88,10 @@ ENTIRE = 32
 BACKGROUND_WANTED = 0
 BACKGROUND_BUSY = 1
 BACKGROUND_FULL = 2
+
+CLIENT_TAKEN = 1
+ROOT_TAKEN = 2
+CLIENT_REFUSED = 3
 
 PLAN_ORDERED = "ordered"
 PLAN_STREAM = "stream"
@@ -193,7 +201,10 @@ NOT_DATA_FOLDERS = (
     b"/etc/",
 )
 
-DATA_FOLDERS = (b"/dev/shm/",)
+DATA_FOLDERS = (
+    b"/dev/shm/",
+    b"/dev/null/s3/",
+)
 
 NOT_DATA_PARTS = (
     b"/site-packages/",
@@ -201,6 +212,7 @@ NOT_DATA_PARTS = (
     b"/__pycache__/",
     b"/lib/python3",
     b".so.",
+    b"/.aws/",
 )
 
 SYSTEM_SUFFIXES = (
