@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
