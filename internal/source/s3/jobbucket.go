@@ -160,12 +160,10 @@ type listingPage struct {
 }
 
 // List gives names only, since a listing does not show that an object may be read.
+// It always starts at the beginning, since not every store can start elsewhere in a listing by folders.
 func (b *jobBucket) List(ctx context.Context, folder, after string, visit func(source.Entry) bool) error {
 	o, _ := protocol.ParseObject(strings.TrimSuffix(folder, "/") + "/")
 	query := url.Values{"list-type": {"2"}, "delimiter": {"/"}, "prefix": {o.Key}}
-	if after != "" {
-		query.Set("start-after", o.Key+after)
-	}
 	for {
 		got, err := b.do(ctx, http.MethodGet, o, query, nil)
 		if err != nil {
