@@ -97,6 +97,9 @@ def make_monai(root: Path) -> None:
 
 def monai(root: Path, _: Path, batch: Report) -> None:
     import torch
+
+    if not hasattr(torch.jit, "interface"):  # MONAI 1.6 decorates a network that is not used here with it
+        torch.jit.interface = lambda kind: kind
     from monai import data, losses, networks, transforms, utils
 
     utils.set_determinism(0)

@@ -50,7 +50,7 @@ enum slot_flag {
     THROUGH_LINK = 1,  // the path's last part is a symbolic link
     WARM = 2,  // the source's pages are in memory
     LATE = 4,  // the data came from the source while the job waited
-    BULK = 8,  // a listed folder holds a dataset, or installed packages
+    BULK = 8,  // a listed folder holds a dataset, or installed packages; a pending one is still being listed, and will be given
     CODE = 16,  // the file is no data, and its opens are not counted
 };
 
@@ -70,7 +70,7 @@ enum event_kind {
     REMOVING = 13,  // A: the device; B: the inode. The job waits until the engine has closed that file
     HOLDING = 14,  // the job reads a large file at its source. A: its version; B: the descriptor, and the holding flags; the text: the path
     USING = 15,  // the job has used more of such a file. A: bytes; B: separate runs; the text: the path
-    LISTING = 16,  // the job begins to read a folder that may be remote. A: the device; the text: its path, without links
+    LISTING = 16,  // the job begins to read a folder that may be remote. A: the device; B: 1 if it waits for the listing; the text: its path, without links
     LOOKED = 17,  // the job waited for a stat. A: Missed, if there was no such file; the text: the path
 };
 

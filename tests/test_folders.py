@@ -286,3 +286,79 @@ def test_declared_data_is_cached_from_the_first_files(work, mount, flat):
     assert work.run(job(work, body, slow.path), "--data", slow.path).summary["files_fetched"] >= 3
     missing = work.run(["true"], "--data", slow.path / "missing", check=False)
     assert missing.status != 0 and "is not a folder or file that exists" in missing.stderr
+
+
+def test_an_open_of_a_file_that_does_not_exist(work, mount, flat):
+    body = f"""
+        import ctypes
+        libc, found = ctypes.CDLL(None, use_errno=True), []
+        for i, name in enumerate({[token(i) for i in range(300)]}):
+            if i == 10:
+                print("asked", flush=True)
+                sys.stdin.readline()
+            try:
+                if i % 2:
+                    assert not libc.fopen(f"{{root}}/{{name}}.npy".encode(), b"r") and ctypes.get_errno() == 2
+                else:
+                    found.append(open(f"{{root}}/{{name}}.npy") and i)
+            except FileNotFoundError:
+                pass
+        print(found, open(f"{{root}}/made.npy", "w").write("a"))
+    """
+    with work.start(job(work, body, mount(flat, no_ctime=True).path)) as running:
+        running.expect("asked")
+        wait_until(lambda: work.engines()[0]["folders"]["listed"])
+        time.sleep(0.2)  # it is counted just before it is published
+        running.resume()
+        done = running.finish()
+    assert done.stdout == "[250] 1\n" and done.summary["folders"]["absences"] > 250
+
+
+RANKS = """
+    import subprocess
+    rank = '''if True:
+        import os, sys, zlib
+        entries = os.scandir(sys.argv[1])
+        names = [next(entries).name]
+        sys.stdin.read()
+        names += [entry.name for entry in entries]
+        os.write(1, b"%d %d\\\\n" % (len(names), zlib.crc32(ascii(names).encode())))
+    '''
+    command = [sys.executable, "-c", rank, root]
+    ranks = [subprocess.Popen(command, env={**os.environ, "RANK": str(i)}) for i in range(4)]
+    sys.exit(max(rank.wait() for rank in ranks))
+"""
+
+
+@pytest.mark.parametrize("lookup", [0.002, 0.3])
+def test_ranks_share_one_listing_of_a_flat_folder(work, mount, tmp_path, lookup):
+    """On the slower mount they begin by themselves, and go on from the engine's listing."""
+    (folder := tmp_path / "large").mkdir()
+    for i in range(3000):
+        (folder / token(i)).touch()
+    command = job(work, RANKS, mount(age(folder), lookup=lookup, no_ctime=True).path)
+    with work.start(command) as running:
+        wait_until(lambda: any(engine["folders"]["listed"] for engine in work.engines()))
+        time.sleep(0.2)  # it is counted just before it is published
+        done = running.finish()
+    assert done.stdout == work.plain(command, input="").stdout and done.stdout.startswith("3000 ")
+    assert (done.summary["folders"]["listed"], done.summary["folders"]["served"]) == (1, 4)
+
+
+def test_a_scan_of_headers_and_footers_fetches_only_those(work, mount, tmp_path):
+    (folder := tmp_path / "scans").mkdir()
+    for i in range(80):
+        with open(folder / f"{token(i)}.dcm", "wb") as file:
+            file.write(b"head%d" % i), file.seek(3_000_000 + 1000 * i), file.write(b"tail%d" % i)
+    body = """
+        for name in sorted(glob.glob(root + "/*.dcm")):
+            with open(name, "rb") as file:
+                print(file.read(8), file.seek(-8, os.SEEK_END), file.read())
+            [pace() for _ in range(6)]
+    """
+    slow = mount(age(folder), no_ctime=True)
+    run = work.run(job(work, body, slow.path))
+    assert run.stdout == work.plain(job(work, body, folder)).stdout
+    counts = slow.stats()
+    assert counts.total.bytes < 80 * 100_000
+    assert sum(path.job_bytes == 0 for name, path in counts.paths.items() if name.endswith(".dcm")) > 20

@@ -1,6 +1,7 @@
 """A command's start is replayed ahead of its next run, and what has changed since is seen."""
 
 import compileall
+import gzip
 import os
 import shutil
 import stat
@@ -99,3 +100,32 @@ def test_a_wrong_profile_costs_little(work, mount, tmp_path):
     slow.reset()
     work.run([*command, 0])
     assert slow.stats().total.opens_by[ENGINE] <= 140
+
+
+def test_a_starts_reads_of_still_data_are_fetched_ahead_of_the_next(work, mount, tmp_path):
+    """Nothing but the last run tells the order. The young files might be another node's results."""
+    (folder := tmp_path / "data").mkdir()
+    for number in range(400):
+        (folder / f"{number}.bin").write_text(str(number))
+    backdate(folder)
+    for number in range(20):
+        (folder / f"{number}.json").write_text("young")
+    body = """
+        import random, sys, time
+        names = [f"{number}.bin" for number in range(400)] + [f"{number}.json" for number in range(20)]
+        for name in random.Random(0).sample(names, 200):
+            print(open(f"{sys.argv[1]}/{name}").read())
+            time.sleep(0.01)
+    """
+    command = work.script(body, mount(folder, no_ctime=True).path, torch=False)
+    first = work.run(command)
+    (stored,) = work.cache.glob("gofetch-1/profiles/*")
+    assert b".bin" in (text := gzip.decompress(stored.read_bytes())) and b".json" not in text
+    shutil.rmtree(work.cache)
+    stored.parent.mkdir(0o700, parents=True)
+    stored.parent.parent.chmod(0o700)
+    stored.write_bytes(gzip.compress(text))
+    second = work.run([*command, "--another-argument"])
+    guessed = [run.summary["guesses"]["markov"]["right"] for run in (first, second)]
+    assert second.stdout == first.stdout and guessed[0] < 20 and guessed[1] > 100
+    assert str(work.path) in ask(work, "cache", "profiles")[0]["command"].rpartition(" in ")[2]

@@ -223,7 +223,7 @@ func (e *Engine) renew() {
 }
 
 func (e *Engine) list(name string) {
-	names, err := e.fetcher.List(e.ctx, path.Dir(name))
+	names, err := e.folders.Names(e.ctx, path.Dir(name))
 	if err != nil {
 		slog.Debug("a folder could not be listed", "error", err)
 	}

@@ -12,6 +12,7 @@ import (
 	"gofetch/internal/profile"
 	"gofetch/internal/protocol"
 	"gofetch/internal/scheduler"
+	"gofetch/internal/trace"
 )
 
 // pieceSize is how many of a plan's entries are taken under one turn of the lock, so that the job is answered in between.
@@ -25,10 +26,7 @@ func (e *Engine) handle(event *protocol.Event) {
 			e.handleFile(event)
 		}
 	case protocol.Read:
-		// Where a plan is running, the ranges that the job reads need no guessing.
-		if access, _, known := e.recorder.Read(event); known && access.Jump() && access.Length > 0 && e.mu.scheduler.Status().Planned == 0 {
-			e.predictors.Offer(&access)
-		}
+		e.handleRead(event)
 	case protocol.Epoch:
 		e.recorder.Epoch(event)
 	case protocol.Progress:
@@ -43,6 +41,25 @@ func (e *Engine) handle(event *protocol.Event) {
 		e.note(event.Text)
 	case protocol.Log:
 		slog.Log(e.ctx, slog.Level(event.A), event.Text, "job_pid", event.PID)
+	}
+}
+
+func (e *Engine) handleRead(event *protocol.Event) {
+	access, inSample, known := e.recorder.Read(event)
+	if known && !inSample {
+		e.step(scheduler.ReadPart{Path: access.Path, Offset: access.Offset, Length: access.Length})
+	}
+	// Where a plan is running, the ranges that the job reads need no guessing.
+	if known && access.Jump() && access.Length > 0 && e.mu.scheduler.Status().Planned == 0 {
+		e.predictFrom(&access)
+	}
+}
+
+// predictFrom takes a read that no plan had named, for this run's guesses and the next one's.
+func (e *Engine) predictFrom(access *trace.Access) {
+	if e.predictors.On() {
+		e.predictors.Offer(access)
+		e.profile.SawRead(predict.AccessOf(access))
 	}
 }
 
@@ -64,6 +81,8 @@ func (e *Engine) handleFile(event *protocol.Event) {
 	case protocol.Looked:
 		if event.A&protocol.Missed == 0 {
 			e.profile.Saw(profile.Look, event.Text, event.PID)
+		} else {
+			e.profile.Saw(profile.Miss, event.Text, event.PID)
 		}
 		if !protocol.NotData(event.Text) {
 			e.folders.Handle(event)
@@ -76,7 +95,7 @@ func (e *Engine) handleFile(event *protocol.Event) {
 		}
 		if report.Trace {
 			if access := e.recorder.Opened(event); report.Predict {
-				e.predictors.Offer(&access)
+				e.predictFrom(&access)
 			}
 		}
 	}

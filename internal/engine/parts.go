@@ -58,7 +58,8 @@ func newParts(ctx context.Context, board *protocol.Board, options fetch.Options,
 	ignored := func(path string) bool { return s.Metrics.Observe || s.Exclude.Match(path) }
 	p.folders = folders.New(ctx, board, folders.Options{Source: p.fetcher, Publish: to.publish, Ignored: ignored, Declared: s.Data.Covers})
 	p.profile = profile.New(board, profile.Options{
-		Fetcher: p.fetcher, Look: p.folders.Look, List: p.folders.Prepare, Publish: to.publish, Ignored: ignored, Note: to.note,
+		Fetcher: p.fetcher, Look: p.folders.Look, List: p.folders.Prepare, Learn: func(reads []predict.Access) { p.predictors.Recall(reads) },
+		Publish: to.publish, Ignored: ignored, Declared: s.Data.Covers, Note: to.note,
 	})
 	p.meter = measure.New(board, measure.Options{MaxInflight: int(s.MaxInflight), MaxBandwidth: int64(s.MaxBandwidth), Observe: s.Metrics.Observe})
 
@@ -78,7 +79,7 @@ func newParts(ctx context.Context, board *protocol.Board, options fetch.Options,
 	model, required := l.ModelPath()
 	p.predictors = predict.NewRunner(board, predict.RunnerOptions{
 		Markov: l.UsesMarkov(), Confidence: l.Confidence, TopK: int(l.TopK), ModelPath: model, LoadAtOnce: required,
-		Traces: l.Traces, TraceFailed: p.recorder.ReadFailed, List: p.fetcher.List, Text: p.fetcher.Text, News: to.news, Note: to.note,
+		Traces: l.Traces, TraceFailed: p.recorder.ReadFailed, List: p.folders.Names, Text: p.fetcher.Text, News: to.news, Note: to.note,
 	})
 
 	gauge := host.NewGauge()

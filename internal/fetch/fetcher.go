@@ -210,13 +210,6 @@ func (f *Fetcher) KeepsPages(ctx context.Context, file *source.File) bool {
 	return keeps
 }
 
-// List returns a folder's names in their stored order, those of folders with a final slash.
-// Of a folder that cannot be read it returns what it got. It fails only if ctx ends.
-func (f *Fetcher) List(ctx context.Context, folder string) ([]string, error) {
-	names, _ := source.Names(ctx, f.files, folder)
-	return names, ctx.Err()
-}
-
 // Text returns the contents of a file of at most so many bytes. On failure it is empty.
 func (f *Fetcher) Text(ctx context.Context, name string, most int64) string {
 	file, err := f.Stat(ctx, name)

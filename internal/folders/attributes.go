@@ -13,19 +13,26 @@ const (
 	leastLooks, lookFactor = 3, 32
 	// A look keeps to the order if it is within longestStep names of the last, or of the end of the early ones.
 	longestStep = 16
+	// A job that has waited for one in unorderedShare of a folder's files, in whatever order, is taken to want them all.
+	unorderedShare, leastUnordered = 8, 32
 	// Once the job has looked into so many folders, those ahead of its walk get that credit at once.
 	habitAfter = 2
 )
 
 // attributes is the state of asking early for those of a folder's files.
 type attributes struct {
-	looks, credit int
-	// names are in the job's order. It last waited for the one before at, and next is the first that has not been asked for.
-	names      [][]byte
-	at, next   int
-	strays     int // looks in a row that did not keep to the order
-	last       string
-	descending bool // the job has been seen to go to a name that sorts earlier
+	// strays counts the looks that kept to no order.
+	looks, strays int
+	cursors       [asStored + 1]cursor
+}
+
+// cursor follows looks through one order of a folder's entries.
+type cursor struct {
+	offsets []int32
+	// The job last waited for the entry at `at`, and next is the first that has not been asked for.
+	at, next int
+	// kept says that the look before kept to the order too.
+	kept bool
 }
 
 // looked takes a stat that the job waited for.
@@ -37,67 +44,83 @@ func (l *Lister) looked(name, base string, how int64) {
 		l.start(f, forAbsences)
 		return
 	}
-	a := &f.attributes
-	if base < a.last && !a.descending {
-		a.descending, a.names = true, nil
-	}
-	if a.last, a.looks = base, a.looks+1; a.looks < leastLooks {
+	a := f.looks()
+	if a.looks++; a.looks < leastLooks {
 		return
 	} else if a.looks == leastLooks {
 		l.lookedInto++
 	}
-	switch {
-	case f.listedAt == 0:
+	if f.entries == nil {
 		l.start(f, forNames)
-	case a.strays < longestStep:
-		a.sort(f.entries)
-		a.follow(base)
-		l.lookAhead(f)
-	}
-}
-
-func (a *attributes) sort(all entries) {
-	if a.names != nil {
 		return
 	}
-	for name := range all.all() {
-		a.names = append(a.names, name)
-	}
-	if a.at, a.next = 0, 0; !a.descending {
-		slices.SortFunc(a.names, bytes.Compare)
-	}
-}
-
-func (a *attributes) follow(base string) {
-	named := func(name []byte) bool { return string(name) == base }
-	step := slices.IndexFunc(a.names[a.at:min(a.next+longestStep, len(a.names))], named)
-	if step >= 0 && (step < longestStep || a.at+step >= a.next-longestStep) {
-		a.at, a.strays, a.credit = a.at+step+1, 0, a.credit+lookFactor
-		a.next = max(a.next, a.at)
-	} else if place := slices.IndexFunc(a.names, named); place >= a.next || place >= 0 && a.next == a.at {
-		a.at, a.next, a.strays = place+1, place+1, a.strays+1
-	} else {
-		a.strays++
-	}
-}
-
-// lookAhead asks for attributes as far as the folder's credit goes. It needs l.mu.
-func (l *Lister) lookAhead(f *folder) {
-	a := &f.attributes
-	if a.looks == 0 && l.lookedInto >= habitAfter && !f.opened && a.names == nil {
-		a.credit = lookFactor
-	}
-	if a.credit == 0 || f.entries == nil {
+	a.index(f.entries)
+	sorted, stored := &a.cursors[byName], &a.cursors[asStored]
+	place, found := slices.BinarySearchFunc(sorted.offsets, []byte(base), func(at int32, name []byte) int { return bytes.Compare(f.entries.nameAt(at), name) })
+	if !found {
 		return
 	}
-	a.sort(f.entries)
-	names := a.names[a.next:min(a.next+a.credit, len(a.names))]
-	a.next, a.credit = a.next+len(names), 0
+	storedPlace, _ := slices.BinarySearch(stored.offsets, sorted.offsets[place])
+	switch inSorted, inStored := sorted.follow(place), stored.follow(storedPlace); {
+	case inSorted:
+		l.lastOrder = byName
+		l.lookAhead(f, sorted, lookFactor)
+	case inStored:
+		l.lastOrder = asStored
+		l.lookAhead(f, stored, lookFactor)
+	default:
+		if a.strays++; a.strays == max(len(stored.offsets)/unorderedShare, leastUnordered) {
+			l.lookAhead(f, &cursor{offsets: stored.offsets}, len(stored.offsets))
+		}
+	}
+}
+
+func (f *folder) looks() *attributes {
+	if f.attributes == nil {
+		f.attributes = &attributes{}
+	}
+	return f.attributes
+}
+
+func (a *attributes) index(all entries) {
+	if a.cursors[asStored].offsets != nil {
+		return
+	}
+	stored := all.offsets()
+	sorted := slices.Clone(stored)
+	slices.SortFunc(sorted, func(x, y int32) int { return bytes.Compare(all.nameAt(x), all.nameAt(y)) })
+	a.cursors[byName].offsets, a.cursors[asStored].offsets = sorted, stored
+}
+
+// follow reports whether this look and the one before have kept to the order. Threads and ranks may be a little out of step.
+func (c *cursor) follow(place int) bool {
+	near := func(to int) bool { return max(place-to, to-place) <= longestStep }
+	keeps, kept := near(c.at) || near(c.next) || c.kept && place > c.at && place < c.next, c.kept
+	if c.at, c.kept = place, keeps; !keeps || c.next <= place {
+		c.next = place + 1
+	}
+	return keeps && kept
+}
+
+// lookIntoNext asks for the first attributes of a folder that a walk has yet to come to, if it has wanted those of others. It needs l.mu.
+func (l *Lister) lookIntoNext(f *folder) {
+	if l.lookedInto >= habitAfter && !f.opened && f.attributes == nil && f.entries != nil {
+		f.looks().index(f.entries)
+		c := &f.attributes.cursors[l.lastOrder]
+		c.kept = true
+		l.lookAhead(f, c, lookFactor)
+	}
+}
+
+// lookAhead asks for the attributes of so many more of a folder's files. It needs l.mu.
+func (l *Lister) lookAhead(f *folder, c *cursor, count int) {
+	all, offsets := f.entries, c.offsets[c.next:min(c.next+count, len(c.offsets))]
+	c.next += len(offsets)
 	var taken atomic.Int64
-	for range min(len(names), atOnce/3) {
+	for range min(len(offsets), atOnce/2) {
 		go func() {
-			for i := taken.Add(1) - 1; i < int64(len(names)); i = taken.Add(1) - 1 {
-				l.Look(f.path + "/" + string(names[i]))
+			for i := taken.Add(1) - 1; i < int64(len(offsets)) && l.ctx.Err() == nil; i = taken.Add(1) - 1 {
+				l.Look(f.path + "/" + string(all.nameAt(offsets[i])))
 			}
 		}()
 	}

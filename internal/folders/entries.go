@@ -23,13 +23,27 @@ func (e entries) all() iter.Seq2[[]byte, uint8] {
 	return func(yield func([]byte, uint8) bool) {
 		for rest := e; len(rest) > 0; {
 			length := binary.LittleEndian.Uint16(rest[nameOffset-3:])
-			name, _, _ := bytes.Cut(rest[nameOffset:length], []byte{0})
+			name := rest.nameAt(0)
 			if string(name) != "." && string(name) != ".." && !yield(name, rest[nameOffset-1]) {
 				return
 			}
 			rest = rest[length:]
 		}
 	}
+}
+
+// offsets are those of the entries that all yields.
+func (e entries) offsets() []int32 {
+	offsets := make([]int32, 0, e.count())
+	for name := range e.all() {
+		offsets = append(offsets, int32(cap(e)-cap(name)-nameOffset))
+	}
+	return offsets
+}
+
+func (e entries) nameAt(offset int32) []byte {
+	name := e[offset+nameOffset:]
+	return name[:bytes.IndexByte(name, 0)]
 }
 
 func (e entries) count() (n int) {
@@ -51,8 +65,8 @@ func (e entries) fitDirents() bool {
 
 var errTooLarge = errors.New("the folder has too many entries")
 
-// readEntries bypasses os.File, which drops the inode numbers and positions that the job is to be given.
-func readEntries(ctx context.Context, folder string) (all entries, err error) {
+// readEntries bypasses os.File, which drops the inode numbers and positions that the job is to be given. It calls moved before each batch.
+func readEntries(ctx context.Context, folder string, moved func()) (all entries, err error) {
 	const batch = 32 << 10
 	fd, err := unix.Open(folder, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -63,6 +77,7 @@ func readEntries(ctx context.Context, folder string) (all entries, err error) {
 		if len(all) > protocol.ListingsSize/2 {
 			return nil, errTooLarge
 		}
+		moved()
 		all = slices.Grow(all, batch)
 		n, err := unix.Getdents(fd, all[len(all):len(all)+batch])
 		if err != nil && !errors.Is(err, unix.EINTR) || err == nil && n == 0 {

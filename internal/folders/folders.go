@@ -4,6 +4,7 @@
 package folders
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"path"
@@ -25,6 +26,8 @@ const (
 	bulkEntries = 256
 	// relistAfter is the least time between two listings of a folder that the job cannot be given.
 	relistAfter = time.Minute
+	// progressEvery is how often the job is told that a long listing, which it will be given, is still being made.
+	progressEvery = 100 * time.Millisecond
 )
 
 var errNotStill = errors.New("the folder may be changing")
@@ -61,6 +64,8 @@ type Lister struct {
 	onHeap int
 	// lookedInto counts the folders in which the job has asked for the attributes of several files.
 	lookedInto int
+	// lastOrder is the one that it last did that in.
+	lastOrder int
 }
 
 // reason is why a folder is listed.
@@ -70,25 +75,29 @@ const (
 	// forNames needs the entries, whether or not the job can be given them. The others are of use only if it can.
 	forNames reason = iota
 	forAbsences
+	forRanks
 	forProfile
 )
 
 // folder is what is known of one. Lister.mu guards it.
 type folder struct {
-	path    string
-	listing bool
+	path string
+	// listing is closed when the one that is under way ends, and is nil if none is.
+	listing chan struct{}
 	// entries, and the subfolders among them, are as of listedAt. A job may be given them until trustedUntil.
 	entries                entries
 	below                  *subfolders
 	place                  int64 // in the arena, or 0
 	listedAt, trustedUntil int64
+	// slot is the one that gives it to the job, or nil.
+	slot *protocol.Slot
 	// declinedAt is when it was found to be of no use to list.
 	declinedAt int64
 	// restUntil keeps a slow folder from being listed all the time.
 	restUntil  int64
 	generation uint32
 	opened     bool
-	attributes attributes
+	attributes *attributes // nil until the job looks at a file
 }
 
 // New returns a Lister whose work ends with the context.
@@ -113,7 +122,7 @@ func (l *Lister) Run() {
 		select {
 		case event := <-l.events:
 			if event.Kind == protocol.Listing {
-				l.opened(event.Text, uint64(event.A))
+				l.opened(event.Text, uint64(event.A), event.B != 0)
 			} else if folder := path.Dir(event.Text); l.remote(folder) {
 				l.looked(folder, path.Base(event.Text), event.A)
 			}
@@ -174,27 +183,39 @@ func (l *Lister) Prepare(name string) {
 	}
 	l.mu.Lock()
 	f := l.folder(name)
-	due := l.due(f)
-	f.listing = f.listing || due
+	l.start(f, forProfile)
+	done := f.listing
 	l.mu.Unlock()
-	if due {
-		l.list(f, forProfile)
+	if done != nil {
+		<-done
 	}
+}
+
+// share answers a rank that waits to be given a folder's listing, so that the others need make none. It needs l.mu.
+func (l *Lister) share(f *folder) {
+	slot := protocol.Slot{State: protocol.Source, Checked: protocol.Now()}
+	if l.start(f, forRanks); f.listing != nil {
+		return
+	}
+	if f.slot != nil && slot.Checked < f.trustedUntil && f.generation == l.board.Generation.Load() {
+		slot = *f.slot // it has been overwritten on the board
+	}
+	l.options.Publish(l.board.KeyOf(f.path+"/"), slot)
 }
 
 // due reports whether a folder has no listing that is still of use. It needs l.mu.
 func (l *Lister) due(f *folder) bool {
 	now := protocol.Now()
 	if f.trustedUntil > f.listedAt {
-		return !f.listing && now > f.restUntil && (now > f.trustedUntil || f.generation != l.board.Generation.Load())
+		return f.listing == nil && now > f.restUntil && (now > f.trustedUntil || f.generation != l.board.Generation.Load())
 	}
-	return !f.listing && (f.listedAt == 0 || now-f.listedAt > int64(relistAfter))
+	return f.listing == nil && (f.listedAt == 0 || now-f.listedAt > int64(relistAfter))
 }
 
 // start lists a folder in the background if it is due. It needs l.mu.
 func (l *Lister) start(f *folder, why reason) {
 	if l.due(f) && (why == forNames || f.declinedAt == 0 || protocol.Now()-f.declinedAt > int64(relistAfter)) {
-		f.listing = true
+		f.listing = make(chan struct{})
 		go l.list(f, why)
 	}
 }
@@ -218,7 +239,8 @@ func (l *Lister) list(f *folder, why reason) {
 	var trust time.Duration
 	err := l.request(func() (err error) {
 		slot.Generation, slot.Checked = l.board.Generation.Load(), protocol.Now()
-		l.options.Publish(key, protocol.Slot{State: protocol.Pending, Checked: slot.Checked})
+		pending := protocol.Slot{State: protocol.Pending, Checked: slot.Checked, Serial: uint64(l.board.Incarnation.Load())}
+		l.options.Publish(key, pending)
 		// A folder that changes later has other times than these, which the job compares with its own descriptor's.
 		if info, err = l.options.Source.Backend(f.path).Stat(l.ctx, f.path, func(source.Place) bool { return true }); err != nil {
 			return err
@@ -228,7 +250,12 @@ func (l *Lister) list(f *folder, why reason) {
 			return errNotStill
 		}
 		return l.options.Source.Limits().Request(l.ctx, func() (err error) {
-			all, err = readEntries(l.ctx, f.path)
+			all, err = readEntries(l.ctx, f.path, func() {
+				if now := protocol.Now(); trust > 0 && now-pending.Checked > int64(progressEvery) {
+					pending.Checked, pending.Flags = now, protocol.Bulk
+					l.options.Publish(key, pending)
+				}
+			})
 			return err
 		})
 	})
@@ -261,14 +288,20 @@ func (l *Lister) list(f *folder, why reason) {
 	} else if place == 0 {
 		l.onHeap += len(all)
 	}
-	f.listing, f.entries, f.below, f.place = false, all, below, place
+	if f.attributes != nil && !bytes.Equal(all, f.entries) {
+		f.attributes = &attributes{looks: f.attributes.looks}
+	}
+	close(f.listing)
+	if f.listing, f.entries, f.below, f.place, f.slot = nil, all, below, place, nil; place != 0 {
+		f.slot = &slot
+	}
 	if errors.Is(err, errNotStill) {
 		f.below, f.declinedAt = nil, slot.Checked
 		return
 	}
 	f.restUntil = protocol.Now() + 10*(protocol.Now()-slot.Checked)
 	f.listedAt, f.trustedUntil, f.generation = max(slot.Checked, 1), slot.Checked+int64(slot.Trust), slot.Generation
-	l.lookAhead(f)
+	l.lookIntoNext(f)
 	if len(below.stored) > 0 {
 		l.walkAhead()
 	}

@@ -81,16 +81,23 @@ type walk struct {
 func depthOf(name string) int { return strings.Count(name, "/") }
 
 // opened takes a folder that the job has begun to list. It is on the device, and has no link in its path.
-func (l *Lister) opened(name string, device uint64) {
+// A process that awaits a listing must be answered.
+func (l *Lister) opened(name string, device uint64, awaited bool) {
 	if remote, sure := l.locate(name); !remote {
 		if sure {
 			l.options.Publish(l.board.DeviceKey(device), protocol.Slot{State: protocol.Local, Checked: protocol.Now()})
+		}
+		if awaited {
+			l.options.Publish(l.board.KeyOf(name+"/"), protocol.Slot{State: protocol.Source, Checked: protocol.Now()})
 		}
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	f, parent, w := l.folder(name), l.known[path.Dir(name)], &l.walk
+	if awaited {
+		l.share(f)
+	}
 	if f.opened {
 		return // by another rank, or again
 	}

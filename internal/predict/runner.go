@@ -49,12 +49,13 @@ type Runner struct {
 	options   RunnerOptions
 	began     time.Time   // runs before this time are learned from
 	accesses  chan Access // nil if guessing is off
+	recalled  chan []Access
 	offeredAt atomic.Int64
 }
 
 // NewRunner returns a Runner, which is on if the board's mode has guessing.
 func NewRunner(board *protocol.Board, options RunnerOptions) *Runner {
-	r := &Runner{options: options, began: board.Started()}
+	r := &Runner{options: options, began: board.Started(), recalled: make(chan []Access, 1)}
 	if board.Incarnation.Load() > 1 {
 		r.began = time.Now() // an earlier engine's part of this run is history too
 	}
@@ -75,6 +76,14 @@ func (r *Runner) Offer(a *trace.Access) {
 	select {
 	case r.accesses <- AccessOf(a):
 		r.offeredAt.Store(protocol.Now())
+	default:
+	}
+}
+
+// Recall gives Markov the accesses of the command's last start. It returns at once, and only its first call counts.
+func (r *Runner) Recall(accesses []Access) {
+	select {
+	case r.recalled <- accesses:
 	default:
 	}
 }
@@ -111,15 +120,23 @@ func (r *Runner) Run(ctx context.Context) {
 		go r.readHistory(ctx, history)
 	}
 	forecaster := NewForecaster(options)
+	learn := func(batch []Access) {
+		for i := range batch {
+			forecaster.Learn(&batch[i])
+		}
+	}
+	if len(r.recalled) > 0 {
+		learn(<-r.recalled)
+	}
 	r.report(forecaster.Observe(&first))
 	for {
 		select {
 		case a := <-r.accesses:
 			r.report(forecaster.Observe(&a))
 		case batch := <-history:
-			for i := range batch {
-				forecaster.Learn(&batch[i])
-			}
+			learn(batch)
+		case batch := <-r.recalled:
+			learn(batch)
 		case <-ctx.Done():
 			for until := time.Now().Add(drainWithin); len(r.accesses) > 0 && time.Now().Before(until); {
 				a := <-r.accesses

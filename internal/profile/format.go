@@ -23,7 +23,7 @@ import (
 const (
 	magic = "gofetch profile 1\x00"
 	// The limits of one profile, and of a cache directory's.
-	stepLimit, textLimit, profileLimit = 1 << 15, 8 << 20, 64
+	stepLimit, textLimit, profileLimit = 1 << 16, 16 << 20, 64
 )
 
 var errDamaged = errors.New("it is damaged, or of another version")
@@ -35,19 +35,23 @@ type Kind byte
 const (
 	Look Kind = 's'
 	List Kind = 'l'
-	Open Kind = 'o'
+	Miss Kind = 'x' // of a file in this folder
+	Open Kind = 'o' // of code
 	Load Kind = 'm' // a range of a shared library
+	Read Kind = 'r' // an open of data, or a range of it
 )
 
-// Step is one thing that a start did. Only a Load has a range.
+// Step is one thing that a start did. Only a Load or a Read has a range, and only a Read the number of its thread.
 type Step struct {
-	Kind           Kind
-	Offset, Length int64
-	Path           string
+	Kind                   Kind
+	Offset, Length, Reader int64
+	Path                   string
 }
 
+func (s *Step) end() int64 { return s.Offset + s.Length }
+
 // Profile is a command's start. It is stored as gzip of fields that each end with NUL: the magic, the name,
-// and for each step its kind, offset, length and path, with spaces between them.
+// and for each step its kind, offset, length, reader (if it has one) and path, with spaces between them.
 type Profile struct {
 	Name  string
 	Steps []Step
@@ -76,7 +80,7 @@ func decode(from io.Reader) (p Profile, err error) {
 	if err != nil {
 		return p, errDamaged
 	}
-	text, err := io.ReadAll(io.LimitReader(unzipped, 2*textLimit))
+	text, err := io.ReadAll(io.LimitReader(unzipped, textLimit+32*stepLimit))
 	fields := strings.Split(strings.TrimPrefix(string(text), magic), "\x00")
 	if err != nil || !bytes.HasPrefix(text, []byte(magic)) || len(fields) < 2 || len(fields) > stepLimit+2 || fields[len(fields)-1] != "" {
 		return p, errDamaged
@@ -85,7 +89,10 @@ func decode(from io.Reader) (p Profile, err error) {
 		var s Step
 		numbers, path, _ := strings.Cut(field, " /")
 		_, err := fmt.Sscanf(numbers, "%c %d %d", &s.Kind, &s.Offset, &s.Length)
-		if s.Path = "/" + path; err != nil || !protocol.ValidPath(s.Path) || s.Offset < 0 || s.Length < 0 || s.Length > longestLoad {
+		if err == nil && s.Kind == Read {
+			_, err = fmt.Sscanf(numbers, "r %d %d %d", &s.Offset, &s.Length, &s.Reader)
+		}
+		if s.Path = "/" + path; err != nil || !protocol.ValidPath(s.Path) || s.Offset < 0 || s.Length < 0 || s.end() < 0 || s.Kind != Read && s.Length > longestLoad {
 			return Profile{}, errDamaged
 		}
 		p.Steps = append(p.Steps, s)
@@ -95,11 +102,14 @@ func decode(from io.Reader) (p Profile, err error) {
 }
 
 func (p *Profile) encode(to io.Writer) error {
-	zipped := gzip.NewWriter(to)
+	zipped, _ := gzip.NewWriterLevel(to, gzip.BestSpeed) // the level is valid
 	out := bufio.NewWriter(zipped)
 	fmt.Fprintf(out, "%s%s\x00", magic, p.Name)
 	for _, s := range p.Steps {
-		fmt.Fprintf(out, "%c %d %d %s\x00", s.Kind, s.Offset, s.Length, s.Path)
+		if fmt.Fprintf(out, "%c %d %d ", s.Kind, s.Offset, s.Length); s.Kind == Read {
+			fmt.Fprintf(out, "%d ", s.Reader)
+		}
+		fmt.Fprintf(out, "%s\x00", s.Path)
 	}
 	return cmp.Or(out.Flush(), zipped.Close())
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-const stored1 = "gofetch profile 1\x00python train.py in /home\x00o 0 0 /env/a /b\xff\n.pyc\x00m 131072 4096 /env/lib.so\x00"
+const stored1 = "gofetch profile 1\x00python train.py in /home\x00o 0 0 /env/a /b\xff\n.pyc\x00m 131072 4096 /env/lib.so\x00x 0 0 /data\x00r 8 4194304 2 /data/a\x00"
 
 func zipped(text []byte) io.Reader {
 	var out bytes.Buffer
@@ -20,7 +20,9 @@ func zipped(text []byte) io.Reader {
 }
 
 func TestVersion1IsRead(t *testing.T) {
-	want := Profile{"python train.py in /home", []Step{{Open, 0, 0, "/env/a /b\xff\n.pyc"}, {Load, 131072, 4096, "/env/lib.so"}}}
+	want := Profile{"python train.py in /home", []Step{
+		{Open, 0, 0, 0, "/env/a /b\xff\n.pyc"}, {Load, 131072, 4096, 0, "/env/lib.so"}, {Miss, 0, 0, 0, "/data"}, {Read, 8, 4 << 20, 2, "/data/a"},
+	}}
 	if got, err := decode(zipped([]byte(stored1))); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("%+v: %v", got, err)
 	}

@@ -9,35 +9,28 @@ import (
 	"path"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"gofetch/internal/cache/pagecache"
 	"gofetch/internal/fetch"
 	"gofetch/internal/host"
+	"gofetch/internal/predict"
 	"gofetch/internal/protocol"
-	"gofetch/internal/source"
 )
 
-const (
-	// A start is over after so long, and is saved this often until then.
-	startTime, saveEvery = 5 * time.Minute, 10 * time.Second
-	// The libraries of a process that keeps opening code are looked for this often.
-	librariesEvery = 250 * time.Millisecond
-	longestLoad    = 2 << 20
-	// blindLoad is how much of a library is loaded if the kernel does not tell which of its pages were used.
-	blindLoad = 64 << 20
-)
+// A start is over after so long, and is saved this often until then.
+const startTime, saveEvery = 5 * time.Minute, 10 * time.Second
 
 // Options configure a Keeper.
 type Options struct {
 	Fetcher *fetch.Fetcher
 	// Look and List ask for a file's attributes and a folder's entries, and return when that is done.
 	Look, List func(path string)
-	// Publish is as in package folders.
-	Publish func(protocol.Key, protocol.Slot)
-	Ignored func(path string) bool
-	Note    func(sentence string)
+	// Learn is given the last start's reads of data. It must not wait.
+	Learn func([]predict.Access)
+	// Publish, Ignored and Declared are as in package folders.
+	Publish           func(protocol.Key, protocol.Slot)
+	Ignored, Declared func(path string) bool
+	Note              func(sentence string)
 }
 
 // Keeper replays the profile of a job's command, and records its successor.
@@ -47,12 +40,22 @@ type Keeper struct {
 	seen    chan seen
 
 	// Only Run uses the rest.
-	steps    []Step
-	has      map[Step]bool
-	text     int
-	remote   map[string]bool // by folder
-	lookedAt map[int32]time.Time
+	steps, reads section
+	has          map[Step]bool
+	remote       map[string]bool // by folder
+	readers      map[int64]int64
+	lookedAt     map[int32]time.Time
 }
+
+// section is a part of a profile with limits of its own, so that no kind of step crowds out another.
+type section struct {
+	steps []Step
+	text  int
+}
+
+func (c *section) full() bool { return len(c.steps) >= stepLimit/4 || c.text >= textLimit/4 }
+
+func (c *section) add(s Step) { c.steps, c.text = append(c.steps, s), c.text+len(s.Path) }
 
 type seen struct {
 	Step
@@ -63,24 +66,35 @@ type seen struct {
 func New(board *protocol.Board, options Options) *Keeper {
 	return &Keeper{
 		options: options, board: board, seen: make(chan seen, 8192),
-		has: map[Step]bool{}, remote: map[string]bool{}, lookedAt: map[int32]time.Time{},
+		has: map[Step]bool{}, remote: map[string]bool{}, readers: map[int64]int64{}, lookedAt: map[int32]time.Time{},
 	}
 }
 
-// Saw takes something that the job did. It returns at once. Of files only code counts, since the cache keeps data itself.
+// Saw takes something that the job did, and returns at once. Of opens it takes only those of code.
 func (k *Keeper) Saw(kind Kind, name string, pid int32) {
-	if kind != List && !protocol.NotData(name) {
-		return
+	if kind == Miss {
+		name = path.Dir(name)
 	}
+	if kind != Open || protocol.NotData(name) {
+		k.offer(seen{Step{Kind: kind, Path: name}, pid})
+	}
+}
+
+// SawRead takes a read of data that no plan had named, and returns at once.
+func (k *Keeper) SawRead(a predict.Access) {
+	k.offer(seen{Step: Step{Kind: Read, Offset: a.Offset, Length: a.Length, Reader: a.Reader, Path: a.Path}})
+}
+
+func (k *Keeper) offer(s seen) {
 	select {
-	case k.seen <- seen{Step{Kind: kind, Path: name}, pid}:
+	case k.seen <- s:
 	default:
 	}
 }
 
 // Run works until the start is over or the context ends. A daemon has no command, and a second engine has missed the start.
 func (k *Keeper) Run(ctx context.Context) {
-	folder, err := os.Getwd()
+	folder, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", os.Getppid())) // the supervisor's, since the engine has left it
 	store := k.options.Fetcher.Await(ctx)
 	if err != nil || store == nil || k.board.Command() == "" || k.board.Incarnation.Load() > 1 {
 		return
@@ -94,14 +108,18 @@ func (k *Keeper) Run(ctx context.Context) {
 	replaying, stop := context.WithCancel(ctx)
 	defer stop()
 	r := newReplay(k, before.Steps)
+	k.options.Learn(r.reads)
 	generation, matched, interrupt := k.board.Generation.Load(), 1-provenAfter, r.start(replaying)
 	go r.run(replaying, true, libraryLanes)
 	saved := 0
 	save := func() {
 		// A run that failed early leaves the longer profile. At its end a job touches further pages of its libraries.
-		if len(k.steps) > 0 && (len(k.steps) > saved || ctx.Err() != nil) && (2*len(k.steps) > len(before.Steps) || 2*r.matched < len(k.steps)) {
-			saved = len(k.steps)
-			_ = (&Profile{Name: name, Steps: k.withLibraries()}).save(store.Root()) // the next start is then only slower
+		count := len(k.steps.steps) + len(k.reads.steps)
+		if count > 0 && (count > saved || ctx.Err() != nil) && (2*count > len(r.reads)+r.count || 2*(r.matched+r.reread) < count) {
+			saved = count
+			steps := withRanges(k.steps.steps)
+			steps = append(steps[:min(len(steps), stepLimit-len(k.reads.steps))], k.reads.steps...)
+			_ = (&Profile{Name: name, Steps: steps}).save(store.Root()) // the next start is then only slower
 		}
 	}
 	defer save()
@@ -127,6 +145,26 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
+func (k *Keeper) record(ctx context.Context, s seen) {
+	switch {
+	case s.Kind == Read:
+		if !k.reads.full() && k.isRemote(s.Path) && k.isStill(s.Path) {
+			if k.readers[s.Reader] == 0 {
+				k.readers[s.Reader] = int64(len(k.readers) + 1)
+			}
+			s.Reader = k.readers[s.Reader]
+			k.reads.add(s.Step)
+		}
+	case s.Kind == Look && !protocol.NotData(s.Path):
+		// Half of the room is left to code.
+		if len(k.steps.steps) < stepLimit/8 && !k.has[s.Step] && k.isRemote(s.Path) && k.isStill(s.Path) {
+			k.add(s.Step)
+		}
+	case k.add(s.Step) && s.Kind == Open:
+		k.findLibraries(ctx, s)
+	}
+}
+
 func (k *Keeper) isRemote(name string) bool {
 	folder := path.Dir(name)
 	remote, known := k.remote[folder]
@@ -138,72 +176,21 @@ func (k *Keeper) isRemote(name string) bool {
 	return remote && !k.options.Ignored(name)
 }
 
+// isStill keeps checkpoints and results out of a profile: the next run is not to look at them before the job does.
+// The kernel has the answer, since the job has just asked.
+func (k *Keeper) isStill(name string) bool {
+	if k.options.Declared(name) {
+		return true
+	}
+	stat, err := host.Statx(unix.AT_FDCWD, name, unix.AT_STATX_DONT_SYNC, unix.STATX_MTIME)
+	return err == nil && time.Since(time.Unix(0, host.Nanoseconds(stat.Mtime))) >= protocol.StillAfter
+}
+
 func (k *Keeper) add(s Step) bool {
-	if k.has[s] || len(k.steps) >= stepLimit/2 || k.text >= textLimit/2 || !k.isRemote(s.Path) {
+	if k.has[s] || k.steps.full() || !protocol.ValidPath(s.Path) || !k.isRemote(s.Path) {
 		return false
 	}
-	k.has[s], k.steps, k.text = true, append(k.steps, s), k.text+len(s.Path)
+	k.has[s] = true
+	k.steps.add(s)
 	return true
-}
-
-// record finds shared libraries among a process's mappings, since the dynamic loader opens them unseen.
-func (k *Keeper) record(ctx context.Context, s seen) {
-	if !k.add(s.Step) || s.Kind != Open || time.Since(k.lookedAt[s.pid]) < librariesEvery {
-		return
-	}
-	k.lookedAt[s.pid] = time.Now()
-	if !k.keepsPages(ctx, s.Path) { // the first answer for a mount takes some opens, which a module can spare
-		return
-	}
-	process, _ := procfs.NewProc(int(s.pid))
-	maps, _ := process.ProcMaps() // one that has ended has none
-	for _, m := range maps {
-		library := Step{Kind: Load, Path: m.Pathname}
-		if m.Perms.Execute && protocol.ValidPath(library.Path) && !k.has[library] && k.isRemote(library.Path) && k.keepsPages(ctx, library.Path) {
-			k.add(library)
-		}
-	}
-}
-
-// keepsPages is false where a look at a library would drop the pages that the job is running.
-func (k *Keeper) keepsPages(ctx context.Context, name string) bool {
-	file, err := k.options.Fetcher.Stat(ctx, name)
-	return err == nil && k.options.Fetcher.KeepsPages(ctx, &file)
-}
-
-// withLibraries gives each library the ranges of it that are in memory.
-func (k *Keeper) withLibraries() (all []Step) {
-	for _, s := range k.steps {
-		if s.Kind == Load {
-			all = append(all, k.usedRanges(s.Path)...)
-		} else {
-			all = append(all, s)
-		}
-	}
-	return all[:min(len(all), stepLimit)]
-}
-
-func (k *Keeper) usedRanges(library string) (ranges []Step) {
-	const piece = 128 << 10
-	fd, err := source.Open(library)
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(fd)
-	var stat unix.Stat_t
-	_ = unix.Fstat(fd, &stat) // with no size there are no ranges
-	view := pagecache.NewView(fd, stat.Size)
-	if view != nil {
-		defer view.Close()
-	}
-	for at := int64(0); at < stat.Size; at += piece {
-		switch last := len(ranges) - 1; {
-		case view == nil && at >= blindLoad, view != nil && view.Resident(at, piece) == 0:
-		case last >= 0 && ranges[last].Offset+ranges[last].Length == at && ranges[last].Length < longestLoad:
-			ranges[last].Length += piece
-		default:
-			ranges = append(ranges, Step{Kind: Load, Offset: at, Length: piece, Path: library})
-		}
-	}
-	return ranges
 }

@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"gofetch/internal/cache/pagecache"
 	"gofetch/internal/fetch"
+	"gofetch/internal/predict"
 	"gofetch/internal/protocol"
 	"gofetch/internal/source"
 )
@@ -27,13 +29,17 @@ const (
 )
 
 // replay takes a profile's steps in order, a bounded distance ahead of the job.
+// Reads of data are left to the predictors, which fetch only for as long as they are right.
 type replay struct {
 	keeper *Keeper
 	steps  []Step
-	// places count the steps before each that are not of libraries.
+	// places count the steps before each that are not of libraries, and count is all of those.
 	places []int
-	// Only the Keeper's goroutine uses this.
+	count  int
+	reads  []predict.Access
+	// Only the Keeper's goroutine uses these. Reread counts the reads that the job has made again.
 	coming map[Step]int
+	reread int
 
 	mu               sync.Mutex
 	moved            *sync.Cond
@@ -41,32 +47,50 @@ type replay struct {
 }
 
 func newReplay(k *Keeper, steps []Step) *replay {
-	r := &replay{keeper: k, steps: steps, coming: map[Step]int{}}
+	r := &replay{keeper: k, coming: map[Step]int{}}
 	r.moved = sync.NewCond(&r.mu)
-	place := 0
-	for i, s := range steps {
-		if r.places = append(r.places, place); s.Kind != Load {
-			r.coming[s] = i
-			place++
+	for _, s := range steps {
+		if s.Kind == Read {
+			// A live reader's number is positive.
+			r.reads = append(r.reads, predict.Access{Item: predict.Item{Path: s.Path, Offset: s.Offset, Length: s.Length}, Reader: -s.Reader, Worker: -1})
+			r.coming[Step{Kind: Read, Path: s.Path}] = 0
+			continue
+		}
+		if r.steps, r.places = append(r.steps, s), append(r.places, r.count); s.Kind != Load {
+			r.coming[s] = len(r.steps) - 1
+			r.count++
 		}
 	}
 	return r
 }
 
-// saw takes one of the job's steps, and returns the looks that came just before it last time.
+// edge is the place of the first step that may not be taken yet. It needs r.mu.
+func (r *replay) edge() int { return r.reached + min(firstLead+leadFactor*r.matched, longestLead) }
+
+// saw takes one of the job's steps, and returns the looks and misses that came just before it last time.
 func (r *replay) saw(s Step) []Step {
+	if s.Kind == Read {
+		s = Step{Kind: Read, Path: s.Path}
+	}
 	at, expected := r.coming[s]
 	if !expected {
 		return nil
 	}
-	delete(r.coming, s)
+	if delete(r.coming, s); s.Kind == Read {
+		r.reread++
+		return nil
+	}
 	r.mu.Lock()
-	// One step that comes early does not bring on all before it.
-	r.matched, r.reached = r.matched+1, max(r.reached, min(r.places[at], r.reached+leadFactor))
+	// One step that comes early does not bring on all before it. But a job that waits for a look at the edge has passed them unheard.
+	place := r.places[at]
+	if atEdge := s.Kind == Look && place >= r.edge() && place < r.edge()+leadFactor; !atEdge {
+		place = min(place, r.reached+leadFactor)
+	}
+	r.matched, r.reached = r.matched+1, max(r.reached, place)
 	r.mu.Unlock()
 	r.moved.Broadcast()
 	from := at
-	for from > 0 && r.steps[from-1].Kind == Look {
+	for from > 0 && (r.steps[from-1].Kind == Look || r.steps[from-1].Kind == Miss) && !r.keeper.has[r.steps[from-1]] {
 		from--
 	}
 	return r.steps[from:at]
@@ -90,13 +114,18 @@ func (r *replay) run(ctx context.Context, libraries bool, lanes int) {
 	var running errgroup.Group
 	running.SetLimit(lanes)
 	bytes := int64(0)
-	for i, s := range r.steps {
+	for i, end := 0, 0; i < len(r.steps); i = end {
+		s, size := r.steps[i], r.steps[i].Length
+		// Ranges of one library share an open.
+		for end = i + 1; s.Kind == Load && end < len(r.steps) && r.steps[end].Path == s.Path && size+r.steps[end].Length <= longestLoad; end++ {
+			size += r.steps[end].Length
+		}
 		if libraries != (s.Kind == Load) {
 			continue
 		}
-		bytes += s.Length
+		bytes += size
 		r.mu.Lock()
-		for ctx.Err() == nil && (r.places[i] >= r.reached+min(firstLead+leadFactor*r.matched, longestLead) || bytes > firstBytes && r.matched < provenAfter) {
+		for ctx.Err() == nil && (r.places[i] >= r.edge() || bytes > firstBytes && r.matched < provenAfter) {
 			r.moved.Wait()
 		}
 		passed := !libraries && r.places[i] < r.reached
@@ -105,21 +134,23 @@ func (r *replay) run(ctx context.Context, libraries bool, lanes int) {
 			return
 		}
 		if !passed {
-			running.Go(func() error { r.take(ctx, s); return nil })
+			steps := r.steps[i:end]
+			running.Go(func() error { r.take(ctx, steps); return nil })
 		}
 	}
 }
 
-func (r *replay) take(ctx context.Context, s Step) {
-	o := &r.keeper.options
+// take is given one step, or several ranges of one library.
+func (r *replay) take(ctx context.Context, steps []Step) {
+	o, s := &r.keeper.options, steps[0]
 	switch {
 	case o.Ignored(s.Path):
 	case s.Kind == Look:
 		o.Look(s.Path)
-	case s.Kind == List:
+	case s.Kind == List, s.Kind == Miss:
 		o.List(s.Path)
 	case s.Kind == Load:
-		r.load(ctx, s)
+		r.load(ctx, steps...)
 	case s.Kind == Open && path.Base(path.Dir(s.Path)) == "__pycache__" && path.Ext(s.Path) == ".pyc":
 		module, _, _ := strings.Cut(path.Base(s.Path), ".")
 		o.Look(path.Dir(path.Dir(s.Path)) + "/" + module + ".py")
@@ -159,26 +190,35 @@ func environmentOf(name string) string {
 	return ""
 }
 
-// load brings a range into memory, unless the job's open would drop it.
-func (r *replay) load(ctx context.Context, s Step) {
+// load brings ranges of one file into memory, unless the job's open would drop them.
+func (r *replay) load(ctx context.Context, ranges ...Step) {
 	f := r.keeper.options.Fetcher
-	file, err := f.Stat(ctx, s.Path)
+	file, err := f.Stat(ctx, ranges[0].Path)
 	if err != nil || !file.Regular() {
 		return
 	}
 	ctx, leave := f.OpenFiles().Enter(ctx, &file.Stat)
 	defer leave()
-	length := min(s.Length, file.Stat.Size-s.Offset)
-	if length <= 0 || !f.KeepsPages(ctx, &file) || f.Limits().Spend(ctx, length) != nil {
+	lengthOf, total := func(s Step) int64 { return max(min(s.end(), file.Stat.Size)-s.Offset, 0) }, int64(0)
+	for _, s := range ranges {
+		total += lengthOf(s)
+	}
+	if total == 0 || !f.KeepsPages(ctx, &file) || f.Limits().Spend(ctx, total) != nil {
 		return
 	}
 	_ = f.Limits().Request(ctx, func() error { // the job will meet an error for itself
-		fd, err := source.Open(s.Path)
+		fd, err := source.Open(file.Path)
 		if err != nil {
 			return err
 		}
 		defer unix.Close(fd)
 		_ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM) // or each run's profile would have a little more
-		return pagecache.Load(fd, s.Offset, length, true)
+		for _, s := range ranges[1:] {
+			_ = unix.Fadvise(fd, s.Offset, max(lengthOf(s), 1), unix.FADV_WILLNEED) // so that they are on their way together
+		}
+		for _, s := range ranges {
+			err = cmp.Or(err, pagecache.Load(fd, s.Offset, lengthOf(s), true))
+		}
+		return err
 	})
 }

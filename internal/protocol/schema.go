@@ -80,7 +80,7 @@ const (
 	ThroughLink Flags = 1 << iota // the path's last part is a symbolic link
 	Warm                          // the source's pages are in memory
 	Late                          // the data came from the source while the job waited
-	Bulk                          // a listed folder holds a dataset, or installed packages
+	Bulk                          // a listed folder holds a dataset, or installed packages; a pending one is still being listed, and will be given
 	Code                          // the file is no data, and its opens are not counted
 )
 
@@ -106,7 +106,7 @@ const (
 	Removing                      // A: the device; B: the inode. The job waits until the engine has closed that file
 	Holding                       // the job reads a large file at its source. A: its version; B: the descriptor, and the holding flags; the text: the path
 	Using                         // the job has used more of such a file. A: bytes; B: separate runs; the text: the path
-	Listing                       // the job begins to read a folder that may be remote. A: the device; the text: its path, without links
+	Listing                       // the job begins to read a folder that may be remote. A: the device; B: 1 if it waits for the listing; the text: its path, without links
 	Looked                        // the job waited for a stat. A: Missed, if there was no such file; the text: the path
 )
 

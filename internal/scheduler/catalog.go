@@ -24,6 +24,7 @@ type dataset struct {
 	local bool
 
 	usage      Usage
+	ends       ends
 	trialFiles int
 	trialBytes int64
 	slowSize   int64
@@ -191,7 +192,7 @@ func (c *catalog) leave(f *family) {
 func (c *catalog) forgetHabits() {
 	for _, d := range c.datasets {
 		c.credit.forgive(d)
-		d.usage, d.trialFiles, d.trialBytes, d.slowSize = Usage{}, 0, 0, 0
+		d.usage, d.ends, d.trialFiles, d.trialBytes, d.slowSize = Usage{}, ends{}, 0, 0, 0
 	}
 }
 

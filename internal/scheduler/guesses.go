@@ -67,7 +67,10 @@ func (s *Scheduler) judged(in Judged) {
 	if g == nil {
 		return
 	}
-	g.judged, g.right = true, in.Right
+	if g.judged, g.right = true, in.Right; !g.isEnd() {
+		s.judged(Judged{ID: in.ID | headBit, Right: in.Right})
+		s.judged(Judged{ID: in.ID | tailBit, Right: in.Right})
+	}
 	f := g.file
 	s.forgetGuess(g)
 	if f != nil && in.Right {
@@ -150,6 +153,7 @@ func (s *Scheduler) beginGuess(limit int64) {
 	}
 	s.bring(f, cause{guessed: true, guess: g, tactic: predicted, priority: s.priority(len(gs.held) - 1)})
 	if g.fetching = f.task != nil; !g.fetching {
+		s.guessEnds(g)
 		s.letGo(g)
 	}
 }
@@ -160,7 +164,7 @@ func (s *Scheduler) takeFile(g *guess, limit int64) bool {
 	if f.size() > s.options.GuessSizeLimit {
 		return false
 	}
-	g.file = f
+	g.file, f.reopened = f, g.isEnd()
 	f.holders.guesses++
 	s.guesses.held = append(s.guesses.held, g)
 	s.hold(f, s.likelyGuessCharge(limit))
@@ -178,6 +182,8 @@ func (s *Scheduler) fetchedGuess(g *guess, r *fetch.Result) {
 	case f == nil:
 	case g.counts:
 		s.guesses.size.add(f.size())
+	case r.Outcome == fetch.TooLarge && r.Remote && s.guessEnds(g):
+		s.letGo(g)
 	case r.Outcome == fetch.TooLarge && r.Remote && f.size() <= s.options.GuessSizeLimit:
 		s.guesses.size.add(f.size())
 		s.guesses.large = append(s.guesses.large, g)

@@ -61,6 +61,12 @@ type Used struct {
 	Bytes, Runs int64
 }
 
+// ReadPart is a run of reads, outside any sample.
+type ReadPart struct {
+	Path           string
+	Offset, Length int64
+}
+
 // Guessed is a read that a predictor expects. Its Entry's Batch is not used.
 type Guessed struct {
 	ID         uint32
@@ -107,6 +113,7 @@ func (OwnerGone) input() {}
 func (Asked) input()     {}
 func (Opened) input()    {}
 func (Used) input()      {}
+func (ReadPart) input()  {}
 func (Guessed) input()   {}
 func (Judged) input()    {}
 func (Progress) input()  {}

@@ -104,6 +104,9 @@ func (s *Scheduler) Step(at Moment, input Input, out *Actions) {
 		s.opened(in)
 	case Used:
 		s.used(in)
+		s.ageEnds(in)
+	case ReadPart:
+		s.readPart(in)
 	case Guessed:
 		s.guessed(in)
 	case Judged:

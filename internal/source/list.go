@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// listingLimit is the most names that are taken from one folder.
-const listingLimit = 1 << 20
+// ListingLimit is the most names that are taken from one folder.
+const ListingLimit = 1 << 20
 
 // List implements Backend.
 func (*Mounts) List(ctx context.Context, folder, after string, visit func(Entry) bool) error {
@@ -46,7 +46,7 @@ func Names(ctx context.Context, b Backend, folder string) (names []string, err e
 			e.Name += "/"
 		}
 		names = append(names, e.Name)
-		return len(names) < listingLimit
+		return len(names) < ListingLimit
 	})
 	return names, err
 }

@@ -4,11 +4,20 @@
 #include <dirent.h>
 #include <stddef.h>
 
+#define JOIN_AFTER 1024  // entries
+
+// A stream that is in none of these states has been read by only one thread, whose id it holds. That thread may yet have it served.
+enum { UNREAD = 0, SERVED = -1, LEFT_TO_LIBC = -2 };
+
 // By descriptor. The entry that readdir returns is the caller's to change, so it is a copy.
 static struct stream {
-    DIR *folder;  // NULL once libc has taken over
-    const char *first, *next, *end;  // NULL until the first read
+    DIR *folder;
+    pid_t state;
+    const char *first, *next, *end;
     long position;
+    // While the engine is still listing the folder: since when, and the number and hash of the entries that libc has given.
+    int64_t join, count;
+    uint64_t hash;
     struct dirent64 entry;
 } streams[1024];
 
@@ -19,27 +28,62 @@ static struct stream *place_of(DIR *folder) {
 
 static DIR *opened(DIR *folder) {
     struct stream *stream = place_of(folder);
-    if (stream) stream->folder = folder, stream->first = NULL;
+    if (stream) stream->folder = folder, stream->state = UNREAD, stream->count = stream->hash = 0;
     return folder;
 }
 
 static void leave(DIR *folder) {
     struct stream *stream = place_of(folder);
-    if (stream) stream->folder = NULL;
+    if (stream) STORE(stream->state, LEFT_TO_LIBC);
+}
+
+static bool move(struct stream *stream, pid_t from, pid_t to) {
+    return __atomic_compare_exchange_n(&stream->state, &from, to, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+
+static uint64_t hash_with(uint64_t hash, const struct dirent64 *entry) { return hash * 31 + key_of(entry->d_name, strlen(entry->d_name)).low + entry->d_off; }
+
+// Has a listing, which may be NULL, serve the stream from where libc has got to, if it begins with the same entries.
+static void serve(struct stream *stream, pid_t self, const struct listing_head *listing) {
+    int64_t count = 0;
+    uint64_t hash = 0;
+    if (listing) {
+        stream->first = stream->next = (const char *)(listing + 1), stream->end = stream->first + listing->bytes, stream->position = 0;
+        for (const struct dirent64 *entry; count < stream->count && stream->next < stream->end; count++) {
+            entry = (const void *)stream->next;
+            hash = hash_with(hash, entry), stream->position = entry->d_off, stream->next += entry->d_reclen;
+        }
+    }
+    bool same = listing && count == stream->count && hash == stream->hash;
+    if (move(stream, self, same ? SERVED : LEFT_TO_LIBC) && same) ADD(board->counters[LISTINGS_SERVED], 1);
 }
 
 // The stream, if a listing serves it.
 static struct stream *served(DIR *folder) {
     struct stream *stream = place_of(folder);
     if (!stream || stream->folder != folder) return NULL;
-    if (!stream->first) {
+    for (pid_t state; (state = LOAD(stream->state)) != SERVED;) {
+        if (state == LEFT_TO_LIBC) return NULL;
         KEEP_ERRNO;
-        const struct listing_head *listing = listing_begin(dirfd(folder));
-        if (!listing) return stream->folder = NULL, NULL;
-        stream->first = stream->next = (const char *)(listing + 1), stream->end = stream->first + listing->bytes;
-        stream->position = 0;
+        pid_t self = identity_of_thread().thread;
+        if (state == self && stream->count < JOIN_AFTER) return NULL;
+        if (state == self) {
+            serve(stream, self, listing_join(dirfd(folder), stream->join));
+        } else if (state != UNREAD) {
+            move(stream, state, LEFT_TO_LIBC);
+        } else if (move(stream, UNREAD, self)) {
+            const struct listing_head *listing = listing_begin(dirfd(folder), &stream->join);
+            if (!stream->join) serve(stream, self, listing);
+        }
     }
     return stream;
+}
+
+// Takes an entry that libc has given.
+static struct dirent64 *passed(DIR *folder, struct dirent64 *entry) {
+    struct stream *stream = place_of(folder);
+    if (entry && stream && stream->folder == folder && LOAD(stream->state) > 0) stream->count++, stream->hash = hash_with(stream->hash, entry);
+    return entry;
 }
 
 // Threads that share a stream each get other entries, as from libc.
@@ -59,14 +103,16 @@ WRAP(DIR *, fdopendir, int fd) { return opened(NEXT(fdopendir)(fd)); }
 WRAP(int, closedir, DIR *folder) { return leave(folder), NEXT(closedir)(folder); }
 WRAP(void, rewinddir, DIR *folder) { leave(folder), NEXT(rewinddir)(folder); }
 
-#define READERS(plain, reentrant)                                                    \
-    WRAP(struct dirent64 *, plain, DIR *folder) {                                    \
-        struct stream *stream = served(folder);                                      \
-        return stream ? take(stream, &stream->entry) : NEXT(plain)(folder);          \
-    }                                                                                \
-    WRAP(int, reentrant, DIR *folder, struct dirent64 *to, struct dirent64 **got) {  \
-        struct stream *stream = served(folder);                                      \
-        return stream ? (*got = take(stream, to), 0) : NEXT(reentrant)(folder, to, got); \
+#define READERS(plain, reentrant)                                                           \
+    WRAP(struct dirent64 *, plain, DIR *folder) {                                           \
+        struct stream *stream = served(folder);                                             \
+        return stream ? take(stream, &stream->entry) : passed(folder, NEXT(plain)(folder)); \
+    }                                                                                       \
+    WRAP(int, reentrant, DIR *folder, struct dirent64 *to, struct dirent64 **got) {         \
+        struct stream *stream = served(folder);                                             \
+        int error = stream ? (*got = take(stream, to), 0) : NEXT(reentrant)(folder, to, got); \
+        if (!stream && !error) passed(folder, *got);                                        \
+        return error;                                                                       \
     }
 
 READERS(readdir, readdir_r)

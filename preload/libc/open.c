@@ -16,12 +16,16 @@
 
 #define MODE (TAKES_MODE(flags) ? LAST_ARGUMENT(mode_t, flags) : 0)
 
-#define OPEN(folder, flags, pass_on)                                  \
-    {                                                                 \
-        struct opening opening;                                       \
-        int fd = redirect_before_open(&opening, folder, path, flags); \
-        if (fd < 0) redirect_after_open(&opening, fd = pass_on);      \
-        return fd;                                                    \
+#define OPEN(folder, flags, pass_on)                                                                   \
+    {                                                                                                  \
+        struct opening opening;                                                                        \
+        bool reading = !((flags) & (O_ACCMODE | O_CREAT | O_TRUNC));                                   \
+        if (reading && listing_lacks(folder, path)) return errno = ENOENT, -1;                         \
+        int fd = redirect_before_open(&opening, folder, path, flags);                                  \
+        if (fd >= 0) return fd;                                                                        \
+        int64_t began = board ? clock_now() : 0;                                                       \
+        redirect_after_open(&opening, fd = pass_on);                                                   \
+        return fd < 0 && reading ? listing_after_look(folder, path, began, fd) : fd;                   \
     }
 
 WRAP(int, open, const char *path, int flags, ...) OPEN(AT_FDCWD, flags, NEXT(open)(path, flags, MODE))

@@ -6,6 +6,7 @@
 #include <sys/sysmacros.h>
 
 #define LISTING_WAIT (SECOND / 5)
+#define LISTING_STALL (3 * SECOND)
 #define SLOW_LOOK (SECOND / 4000)
 #define LEAST_MISSES 3  // with one suffix, that the mount itself has answered
 
@@ -35,46 +36,82 @@ static bool first_time(struct key key) {
 }
 
 // The folder's path ends with a slash.
-static const struct listing_head *listing_of(const char *folder, size_t length, enum state state, const struct slot *slot) {
-    if (state != LISTED || !slot_is_fresh(slot, clock_now()) || modified_has_folder(folder, length - 1, slot->inode)) return NULL;
+static const struct listing_head *listing_of(const char *folder, size_t length, int64_t at, enum state state, const struct slot *slot) {
+    if (state != LISTED || !slot_is_fresh(slot, at) || modified_has_folder(folder, length - 1, slot->inode)) return NULL;
     const char *listings = map_listings(slot->blocks);
     return listings ? (const void *)(listings + slot->serial) : NULL;
 }
 
-static void post_at_once(enum event_kind kind, int64_t a, const char *text, size_t length) {
-    if (!ring_has_room() || !ring_post(kind, a, 0, text, length)) return;
+static bool post_at_once(enum event_kind kind, int64_t a, int64_t b, const char *text, size_t length) {
+    if (!ring_has_room() || !ring_post(kind, a, b, text, length)) return false;
     ADD(board->engine_wake, 1);
     SYS(futex, &board->engine_wake, FUTEX_WAKE, 1);
+    return true;
+}
+
+// A remote folder that the job has open.
+struct open_folder {
+    struct stat status;
+    struct key key;
+    size_t length;
+    char path[NAME_LIMIT + 2];  // with a final slash
+};
+
+static bool identify(int fd, struct open_folder *folder) {
+    struct slot slot;
+    // No remote file system has a block device.
+    if (!board || scouting || SYS(fstat, fd, &folder->status) < 0 || major(folder->status.st_dev)) return false;
+    if (slot_look_up(key_of(&(uint64_t){folder->status.st_dev}, sizeof(uint64_t)), &slot) == LOCAL) return false;
+    long length = SYS(readlinkat, AT_FDCWD, fd_path(fd).text, folder->path, NAME_LIMIT);
+    if (length <= 1 || length == NAME_LIMIT || *folder->path != '/' || !strncmp(folder->path, "/proc/", 6)) return false;
+    folder->path[length++] = '/';
+    return folder->length = length, folder->key = key_of(folder->path, length), true;
+}
+
+// How long a process waits for a listing: briefly for one that is being made, or also for one that it has asked for, or to the end of a long one.
+enum patience { BRIEF, ASKED, TO_THE_END };
+
+static enum state await_listing(struct key key, int64_t began, enum patience patience, struct slot *slot) {
+    uint32_t *wake_word = &board->wake_words[key.high % WAKE_WORDS];
+    for (;;) {
+        uint32_t seen = LOAD(*wake_word);
+        enum state state = slot_look_up(key, slot);
+        int64_t now = clock_now();
+        bool moving = state == PENDING && slot->serial == LOAD(board->incarnation) && now - slot->checked < LISTING_STALL;
+        bool unanswered = state == NONE || (state == LISTED && !slot_is_fresh(slot, began));
+        bool waits = patience == TO_THE_END ? moving && slot->flags & BULK : now - began < LISTING_WAIT && (moving || (patience == ASKED && unanswered));
+        if (!waits || !board_worth_waiting(now)) return state;
+        SYS(futex, wake_word, FUTEX_WAIT, seen, (&(struct timespec){.tv_nsec = LISTING_WAIT / 4}));
+    }
+}
+
+static const struct listing_head *listing_for(const struct open_folder *folder, int64_t began, enum state state, const struct slot *slot) {
+    const struct listing_head *listing = listing_of(folder->path, folder->length, began, state, slot);
+    return listing && folder->status.st_dev == slot->device && folder->status.st_ino == slot->inode && slot_same_version(&folder->status, slot) ? listing : NULL;
 }
 
 // Call as the job begins to read a folder that it has open. Returns the listing to give it, or NULL.
-const struct listing_head *listing_begin(int fd) {
-    struct stat status;
+// If one is still being made, it gives the time for listing_join, and otherwise 0.
+const struct listing_head *listing_begin(int fd, int64_t *join) {
+    struct open_folder folder;
     struct slot slot;
-    char path[NAME_LIMIT + 2];
-    // No remote file system has a block device.
-    if (!board || scouting || SYS(fstat, fd, &status) < 0 || major(status.st_dev)) return NULL;
-    if (slot_look_up(key_of(&(uint64_t){status.st_dev}, sizeof(uint64_t)), &slot) == LOCAL) return NULL;
-    long length = SYS(readlinkat, AT_FDCWD, fd_path(fd).text, path, NAME_LIMIT);
-    if (length <= 1 || length == NAME_LIMIT || *path != '/' || !strncmp(path, "/proc/", 6)) return NULL;
-    post_at_once(LISTING, status.st_dev, path, length);
-    path[length++] = '/';
-    struct key key = key_of(path, length);
-    uint32_t *wake_word = &board->wake_words[key.high % WAKE_WORDS];
-    enum state state;
-    for (;;) {
-        uint32_t seen = LOAD(*wake_word);
-        state = slot_look_up(key, &slot);
-        int64_t now = clock_now();
-        if (state != PENDING || now - slot.checked > LISTING_WAIT || !board_worth_waiting(now)) break;
-        SYS(futex, wake_word, FUTEX_WAIT, seen, (&(struct timespec){.tv_nsec = LISTING_WAIT / 4}));
-    }
-    if (!first_time(key) && !fetching_sample) return NULL;
-    const struct listing_head *listing = listing_of(path, length, state, &slot);
-    if (!listing || status.st_dev != slot.device || status.st_ino != slot.inode || !slot_same_version(&status, &slot)) return NULL;
-    if (SYS(lseek, fd, 0, SEEK_CUR) != 0) return NULL;
-    ADD(board->counters[LISTINGS_SERVED], 1);
-    return listing;
+    if (*join = 0, !identify(fd, &folder)) return NULL;
+    int64_t began = clock_now();
+    bool wanted = (first_time(folder.key) || fetching_sample) && SYS(lseek, fd, 0, SEEK_CUR) == 0;
+    // A rank leaves the listing to the engine, which makes one for all.
+    bool asks = wanted && own_rank >= 0;
+    asks &= post_at_once(LISTING, folder.status.st_dev, asks, folder.path, folder.length - 1);
+    if (!wanted) return NULL;
+    enum state state = await_listing(folder.key, began, asks ? ASKED : BRIEF, &slot);
+    if (state == PENDING || (asks && state == NONE)) *join = began;
+    return listing_for(&folder, began, state, &slot);
+}
+
+// Call when the job has read so far into such a folder that it will hardly stop. Returns the listing once that is made, or NULL.
+const struct listing_head *listing_join(int fd, int64_t began) {
+    struct open_folder folder;
+    struct slot slot;
+    return identify(fd, &folder) ? listing_for(&folder, began, await_listing(folder.key, began, TO_THE_END, &slot), &slot) : NULL;
 }
 
 // internal/folders makes the table. A name that is not ASCII may be listed in another form.
@@ -121,7 +158,7 @@ bool listing_lacks(int folder, const char *path) {
     if (!misses || LOAD(*misses) < LEAST_MISSES || !path_normalize(&name, folder, path)) return false;
     const char *base = (char *)memrchr(name.text, '/', name.length) + 1;
     size_t length = base - name.text;
-    const struct listing_head *listing = listing_of(name.text, length, slot_look_up(key_of(name.text, length), &slot), &slot);
+    const struct listing_head *listing = listing_of(name.text, length, clock_now(), slot_look_up(key_of(name.text, length), &slot), &slot);
     if (!listing || strlen(base) > NAME_MAX || may_have(listing, base)) return false;
     if (!fetching_sample && (!(slot.flags & BULK) || !first_time(name.key))) return false;
     name.text[length] = 0;
@@ -138,7 +175,7 @@ int listing_after_look(int folder, const char *path, int64_t began, int result) 
     struct name name;
     if ((result < 0 ? !misses : !slow || fetching_sample) || !path_normalize(&name, folder, path)) return result;
     if (misses) first_time(name.key);
-    if (slow && (!misses || ADD(*misses, 1) + 1 >= LEAST_MISSES)) post_at_once(LOOKED, misses ? MISSED : 0, name.text, name.length);
+    if (slow && (!misses || ADD(*misses, 1) + 1 >= LEAST_MISSES)) post_at_once(LOOKED, misses ? MISSED : 0, 0, name.text, name.length);
     return result;
 }
 

@@ -1,6 +1,7 @@
 package pagecache
 
 import (
+	"iter"
 	"os"
 	"unsafe"
 
@@ -41,15 +42,38 @@ func (v *View) Resident(offset, length int64) int64 {
 	return max(length-missing*page, 0)
 }
 
+// ResidentPieces yields the offset of each piece of this size that has a page in memory.
+func (v *View) ResidentPieces(size int64) iter.Seq[int64] {
+	const window = 64 << 20
+	return func(yield func(int64) bool) {
+		page, last := int64(os.Getpagesize()), int64(-1)
+		for from := int64(0); from < v.size; from += window {
+			states, _ := v.states(from, min(window, v.size-from)) // a failure counts as none
+			for i, state := range states {
+				if at := (from + int64(i)*page) / size * size; state&1 != 0 && at != last {
+					if last = at; !yield(at) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
 func (v *View) residentPages(offset, length int64) (count int64, ok bool) {
-	page := int64(os.Getpagesize())
-	first, last := offset/page, (offset+length-1)/page
-	states := make([]byte, last-first+1)
-	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(v.start)+uintptr(first*page), uintptr(int64(len(states))*page), uintptr(unsafe.Pointer(&states[0])))
+	states, ok := v.states(offset, length)
 	for _, state := range states {
 		count += int64(state & 1)
 	}
-	return count, errno == 0
+	return count, ok
+}
+
+func (v *View) states(offset, length int64) (states []byte, ok bool) {
+	page := int64(os.Getpagesize())
+	first, last := offset/page, (offset+length-1)/page
+	states = make([]byte, last-first+1)
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(v.start)+uintptr(first*page), uintptr(int64(len(states))*page), uintptr(unsafe.Pointer(&states[0])))
+	return states, errno == 0
 }
 
 // Close ends the View, which must not be used again.
