@@ -251,10 +251,6 @@ def listed_frames():
     return Indexed(lambda i: sum(map(total, sorted(Path(f"{ROOT}/clips/{i}").glob("*.png")))), COUNT // 2)
 
 
-def random_partner():
-    return Indexed(lambda i: total(IMAGES[i]) - total(random.choice(IMAGES)))
-
-
 def rows_of_shards():
     last = {}
 

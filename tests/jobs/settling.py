@@ -24,6 +24,14 @@ def scouts():
     return found
 
 
+def _waits_for_its_worker(pid):
+    """A worker's scout has a low priority, and stays alive a few batches ahead."""
+    with contextlib.suppress(OSError):
+        asleep = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("S")
+        return asleep and os.getpriority(os.PRIO_PROCESS, pid) > os.getpriority(os.PRIO_PROCESS, 0)
+    return False
+
+
 def status():
     """The engine's status, or None in a plain run."""
     if "GOFETCH_BOARD" not in os.environ:
@@ -41,7 +49,7 @@ def settle(anew=False):
     if anew:
         _settled = None
     while "GOFETCH_BOARD" in os.environ:
-        if not scouts():
+        if all(map(_waits_for_its_worker, scouts())):
             now = status()
             progress = [now[key] for key in ("planned", "files_fetched", "bytes_fetched", "bytes_warmed")]
             if progress == _settled and now["in_flight"] == 0 and now["state"] != "unresponsive":

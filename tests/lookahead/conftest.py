@@ -60,3 +60,14 @@ class Jobs:
 @pytest.fixture
 def jobs(work, mount, source, request):
     return Jobs(work, mount(source, lookup=0.001, read=0.002), lambda: request.getfixturevalue("preimported"))
+
+
+@pytest.fixture(scope="session")
+def thousand(tmp_path_factory):
+    return corpus.write_thousand(tmp_path_factory.mktemp("thousand"))
+
+
+@pytest.fixture
+def far_jobs(work, mount, thousand, request):
+    """Jobs on a mount that is slow enough for a wait to show on a busy machine."""
+    return Jobs(work, mount(thousand, lookup=0.001, read=0.02), lambda: request.getfixturevalue("preimported"))

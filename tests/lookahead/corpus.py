@@ -28,6 +28,19 @@ def write(root):
     return backdate(root)
 
 
+def write_thousand(root):
+    """So many files that neither a small cache nor a guess at their neighbours can serve a job."""
+    draw = np.random.default_rng(0)
+    for i in range(1000):
+        _put(root / f"samples/{scrambled(i)}.bin", draw.bytes(1000 + i))
+        _put(root / f"labels/{scrambled(i)}.txt", b"%d" % i)
+        _put(root / f"clips/{i // 20:02d}/frame_{i % 20:03d}.bin", draw.bytes(1000))
+        _put(root / f"numbered/item_{i:05d}.bin", draw.bytes(1000))
+    for i in range(4):
+        np.save(root / f"volume{i}.npy", draw.integers(256, size=(384, ROW), dtype=np.uint8))
+    return backdate(root)
+
+
 def _put(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)

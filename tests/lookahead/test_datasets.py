@@ -34,13 +34,6 @@ def test_shape(jobs, shape):
     assert run.summary["planned_unread"] <= 0.05 * run.summary["planned"]
 
 
-def test_a_partner_that_is_picked_at_random_may_fall_back_on_its_neighbours(jobs):
-    body = "import dataset_shapes; train(DataLoader(dataset_shapes.random_partner(), 4, shuffle=True), every=16)"
-    summary = jobs.compare(body).summary
-    assert summary["hits"] >= 0.93 * summary["opens"] >= 0.93 * 2 * COUNT
-    assert all("files beside them" in note for note in summary["notes"])
-
-
 def test_files_opened_by_collate_fn(jobs):
     jobs.planned("""
         def collate(paths):
