@@ -37,7 +37,9 @@ type dataset struct {
 	unnamed []string
 	// unguessed counts the reads for which a job with no plans waited, and that no predictor had named.
 	unguessed int
-	noted     uint8
+	// plannedRun counts the planned reads since the last unplanned one for which the job waited.
+	plannedRun int
+	noted      uint8
 }
 
 func (d *dataset) count(records int) {

@@ -12,6 +12,8 @@ const (
 	graceTime = time.Second
 	// graceRenewals bounds how long the plan for a cold read is waited for.
 	graceRenewals = 4
+	// After plansHoldAfter planned reads in a row, a dataset's earlier cold reads need no fallback.
+	plansHoldAfter = 64
 	// readAheadSize is the size from which a file that the job reads at its source is worth reading ahead in.
 	readAheadSize = 1 << 20
 	// A job that opens dataAfter files with one suffix, in a folder or in sibling folders, is reading a dataset.
@@ -76,6 +78,7 @@ func (s *Scheduler) openedData(in Opened, stalled bool) bool {
 			s.pace.interval.stalls++
 		}
 		s.reach(u)
+		f.family.dataset.plannedRun++
 	}
 	f.abandoned = false
 	s.repay(f)
@@ -121,6 +124,7 @@ func (s *Scheduler) openedUnplanned(f *file, in Opened, stalled bool) {
 	}
 	if stalled {
 		s.earnByMiss(f)
+		f.family.dataset.plannedRun = 0
 	}
 	// A job that has no plans gets the predictors first, and siblings only where those fail.
 	d, cold := f.family.dataset, stalled
@@ -161,7 +165,9 @@ func (s *Scheduler) endGraces() {
 		s.releaseIfUnused(f)
 		if unplanned {
 			s.out.Counts.Unplanned++
-			s.fetchSiblings(f)
+			if f.family.dataset.plannedRun < plansHoldAfter {
+				s.fetchSiblings(f)
+			}
 		} else if f.lookup && f.idle() && f.reads == 0 && f.changedAt == 0 && f.known.residence <= notData {
 			s.catalog.drop(f) // such as a temporary file, of which a long job has any number
 		}

@@ -86,18 +86,18 @@ def test_files_that_are_drawn_one_by_one_are_copied_in_the_background(far_jobs):
 
 def test_the_jobs_signal_is_not_lost_while_the_list_is_looked_for(work, mount, thousand):
     body = """
-        import glob, random, signal, sys, time
+        import glob, random, signal, sys
 
-        def interrupt(frame, event, _):
-            if event == "call" and frame.f_code.co_filename.endswith("loops.py"):
-                sys.setprofile(None)
-                signal.raise_signal(signal.SIGALRM)
+        class Interrupter:
+            def find_spec(self, name, *_):
+                if name.endswith("._lookahead.loops"):
+                    signal.raise_signal(signal.SIGALRM)
 
         def alarm(*_):
             raise TimeoutError
 
         signal.signal(signal.SIGALRM, alarm)
-        sys.setprofile(interrupt)
+        sys.meta_path.insert(0, Interrupter())
         files = glob.glob(sys.argv[1] + "/samples/*")
         try:
             for path in random.Random(0).sample(files, 1000):
@@ -116,3 +116,4 @@ def test_a_run_is_found_where_there_is_one_and_nowhere_else(seed):
     places = draw.sample(range(start, start + 40), 24)  # the others were cached
     assert lists.run_in(order, {order[at] for at in places}) == max(places) + 1
     assert lists.run_in(order, set(draw.sample(range(size), 24))) is None
+    assert lists.run_in([*order[:100], *[size] * 20, *order[100:]], {size, *range(size + 1, size + 24)}) is None

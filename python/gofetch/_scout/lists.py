@@ -46,8 +46,10 @@ def run_in(items: Sequence[Any], wanted: Collection[Any]) -> int | None:
     """The position after the stretch that holds most of the wanted items, if that is too short to be chance."""
     found = [at for at, item in enumerate(items) if item in wanted]
     count = max(_LEAST_FILES, (len(wanted) + 1) // 2)
-    stretches = [(found[at + count - 1] - found[at], at) for at in range(len(found) - count + 1)]
-    if not stretches or len(found) > 16 * len(wanted):
+    if len(found) > 16 * len(wanted):
+        return None
+    starts = (at for at in range(len(found) - count + 1) if len({items[p] for p in found[at : at + count]}) == count)
+    if not (stretches := [(found[at + count - 1] - found[at], at) for at in starts]):
         return None
     span, first = min(stretches)
     if count * math.comb(len(found), count) * (span / len(items)) ** (count - 1) > _CHANCE:
@@ -195,6 +197,7 @@ def plan_loop(names: list[bytes], loader: str, number: int, reader: int, scout: 
     paths = list(map(os.fsdecode, names))
     search = _Search(paths, scout)
     coming = search.look_through(_lists(objects)) or search.look_through(_arrays(objects))
+    native.log(f"{len(search.namers)} lists name a loop's files; order known: {coming is not None}", abi_gen.LEVEL_INFO)
     plan = functools.partial(native.Plan, loader, id=number, owner=reader)
     if coming is not None:
         _send(plan("stream", reader=reader), coming, lambda name: scout.predict(native.key(name)))
