@@ -3,6 +3,7 @@
 import functools
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -28,6 +29,7 @@ class _Adapter:
     def __init__(self, dataset: Any, start: int) -> None:
         self._start, self._length = start, len(dataset)
         self._dataset, self._size = _unbatched(dataset)
+        self._maps: list[Callable[[Any], Any]] = []
         self.indices: Callable[[Any], Iterable[Any]] = functools.partial(_samples, self._size, len(self._dataset))
 
     def replay(self, exact: bool) -> None:
@@ -35,6 +37,7 @@ class _Adapter:
 
     def enter_scout(self) -> None:
         thread_pools.limit()
+        self._maps = list(_later_maps()) if self._size == 1 else []
 
     def become_worker(self) -> None:
         pass
@@ -49,13 +52,34 @@ class _Adapter:
         return len(self._dataset)
 
     def load(self, index: int) -> Any:
-        return self._dataset[index]
+        element = self._dataset[index]
+        for function in self._maps:
+            element = element if element is None else function(element)
+        return element
 
     def cached(self) -> Callable[[Any], bool]:
         return lambda _: False
 
     def random_sources(self) -> list[RandomSource]:
         return []  # Grain seeds each element's generator from its index
+
+
+def _later_maps() -> Iterator[Callable[[Any], Any]]:
+    """In a scout: what the iterators that are asking for this element will do to it. They may be the ones to read it."""
+    callers = (
+        frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "__next__"
+    )
+    for iterator in callers:
+        if (kind := type(iterator).__name__) == "_MapDatasetIterator":
+            yield iterator._map_fn
+        elif kind == "_RandomMapDatasetIterator":
+            yield functools.partial(_map_at_random, iterator)
+        elif kind != "_FilterDatasetIterator":
+            return
+
+
+def _map_at_random(iterator: Any, element: Any) -> Any:
+    return iterator._map_fn(element, iterator._rng)
 
 
 def _group(start: int, length: int) -> range:
