@@ -1,4 +1,4 @@
-"""Times whole commands of frameworks that scan their dataset first: locally, on a slowed mount, and there under GoFetch.
+"""Times whole commands of frameworks that first scan their dataset: locally, on a slow mount, and under GoFetch.
 
     pip install ultralytics monai nibabel datasets transformers accelerate
     make build && python benchmarks/startup.py [JOB...]

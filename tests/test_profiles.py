@@ -120,7 +120,8 @@ def test_a_starts_reads_of_still_data_are_fetched_ahead_of_the_next(work, mount,
     command = work.script(body, mount(folder, no_ctime=True).path, torch=False)
     first = work.run(command)
     (stored,) = work.cache.glob("gofetch-1/profiles/*")
-    assert b".bin" in (text := gzip.decompress(stored.read_bytes())) and b".json" not in text
+    text = gzip.decompress(stored.read_bytes())
+    assert b".bin" in text and b".json" not in text
     shutil.rmtree(work.cache)
     stored.parent.mkdir(0o700, parents=True)
     stored.parent.parent.chmod(0o700)

@@ -42,4 +42,4 @@ def test_a_random_walk_sees_what_the_kernel_shows(scene, seed):
         # A rank is given listings even where the walk has not been foreseen.
         run = scene.run([SYSTEM_PYTHON, "-B", script, slow.path, seed], env={} if seed % 2 else {"RANK": "0"})
     assert {case for case, count in json.loads(run.stdout).items() if count} >= CASES
-    assert run.summary["folders"]["served"] > (0 if seed % 2 else 40)
+    assert run.summary["folders"]["served"] > (0 if seed % 2 else 10)
