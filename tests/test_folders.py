@@ -362,3 +362,17 @@ def test_a_scan_of_headers_and_footers_fetches_only_those(work, mount, tmp_path)
     counts = slow.stats()
     assert counts.total.bytes < 80 * 100_000
     assert sum(path.job_bytes == 0 for name, path in counts.paths.items() if name.endswith(".dcm")) > 20
+
+
+def test_attributes_are_asked_for_ahead_from_folder_to_folder_after_a_walk(work, mount, tree):
+    body = """
+        names, waited = sorted(name for name in glob.iglob(root + "/*/*/*.jpg") if not pace()), 0
+        for name in names:
+            began = time.monotonic()
+            os.stat(name)
+            waited += time.monotonic() - began > 0.03
+            pace()
+        print(waited)
+    """
+    (link := work.path / "link").symlink_to(mount(tree, lookup=0.03, no_ctime=True).path)
+    assert int(work.run(job(work, body, link)).stdout) < KINDS * PARTS

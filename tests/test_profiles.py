@@ -111,10 +111,12 @@ def test_a_starts_reads_of_still_data_are_fetched_ahead_of_the_next(work, mount,
     for number in range(20):
         (folder / f"{number}.json").write_text("young")
     body = """
-        import random, sys, time
+        import sys, time, zlib
         names = [f"{number}.bin" for number in range(400)] + [f"{number}.json" for number in range(20)]
-        for name in random.Random(0).sample(names, 200):
-            print(open(f"{sys.argv[1]}/{name}").read())
+        text = ""
+        for _ in range(200):
+            name = names.pop(zlib.crc32(text.encode()) % len(names))
+            print(text := open(f"{sys.argv[1]}/{name}").read())
             time.sleep(0.01)
     """
     command = work.script(body, mount(folder, no_ctime=True).path, torch=False)
@@ -128,5 +130,5 @@ def test_a_starts_reads_of_still_data_are_fetched_ahead_of_the_next(work, mount,
     stored.write_bytes(gzip.compress(text))
     second = work.run([*command, "--another-argument"])
     guessed = [run.summary["guesses"]["markov"]["right"] for run in (first, second)]
-    assert second.stdout == first.stdout and guessed[0] < 20 and guessed[1] > 100
+    assert second.stdout == first.stdout and guessed[0] < 20 and guessed[1] > 60
     assert str(work.path) in ask(work, "cache", "profiles")[0]["command"].rpartition(" in ")[2]

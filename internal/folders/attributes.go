@@ -3,6 +3,7 @@ package folders
 import (
 	"bytes"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"gofetch/internal/protocol"
@@ -23,7 +24,9 @@ const (
 type attributes struct {
 	// strays counts the looks that kept to no order.
 	looks, strays int
-	cursors       [asStored + 1]cursor
+	// early says that the first were asked for before the job came to the folder.
+	early   bool
+	cursors [asStored + 1]cursor
 }
 
 // cursor follows looks through one order of a folder's entries.
@@ -44,10 +47,15 @@ func (l *Lister) looked(name, base string, how int64) {
 		l.start(f, forAbsences)
 		return
 	}
+	// A walk looks at subfolders, whether or not it wants files.
+	ofFile := l.known[name+"/"+base] == nil && (f.below == nil || f.below.placeOf(base, byName) < 0)
+	if ofFile {
+		l.followTour(f)
+	}
 	a := f.looks()
 	if a.looks++; a.looks < leastLooks {
 		return
-	} else if a.looks == leastLooks {
+	} else if a.looks == leastLooks && ofFile {
 		l.lookedInto++
 	}
 	if f.entries == nil {
@@ -104,12 +112,70 @@ func (c *cursor) follow(place int) bool {
 
 // lookIntoNext asks for the first attributes of a folder that a walk has yet to come to, if it has wanted those of others. It needs l.mu.
 func (l *Lister) lookIntoNext(f *folder) {
-	if l.lookedInto >= habitAfter && !f.opened && f.attributes == nil && f.entries != nil {
-		f.looks().index(f.entries)
-		c := &f.attributes.cursors[l.lastOrder]
-		c.kept = true
-		l.lookAhead(f, c, lookFactor)
+	if l.lookedInto >= habitAfter && !f.opened {
+		l.lookInto(f)
 	}
+}
+
+// lookInto asks for a folder's first attributes, unless any have been, and returns how many. It needs l.mu.
+func (l *Lister) lookInto(f *folder) int {
+	if f.attributes != nil || f.entries == nil {
+		return 0
+	}
+	f.looks().index(f.entries)
+	c := &f.attributes.cursors[l.lastOrder]
+	c.kept, f.attributes.early = true, true
+	l.lookAhead(f, c, lookFactor)
+	return c.next
+}
+
+// tour follows a job that has walked a tree, and then goes through it again for its files' attributes.
+type tour struct {
+	// at is the latest folder in which it waited, and edge the last that was looked into ahead of it.
+	at, edge string
+	// streak counts the folders in a row that came in the order.
+	streak, order int
+}
+
+// followTour takes a folder in which the job has waited for a look. It needs l.mu.
+func (l *Lister) followTour(f *folder) {
+	t := &l.tour
+	if f.path == t.at || !f.opened || l.walk.at == f.path || !strings.HasPrefix(f.path, l.walk.root+"/") {
+		return
+	}
+	early := f.attributes != nil && f.attributes.early
+	switch {
+	case early, l.comesSoon(f, t.at, t.order), l.comesSoon(f, t.edge, t.order):
+		t.streak++
+	case l.comesSoon(f, t.at, byName+asStored-t.order):
+		t.streak, t.order = 1, byName+asStored-t.order
+	default:
+		t.streak = 0
+	}
+	if t.at = f.path; !early || t.edge == "" {
+		t.edge = f.path
+	}
+	if t.streak < habitAfter {
+		return
+	}
+	left := 2 * lookFactor
+	for next := range l.after(t.edge, t.order) {
+		if !next.opened || left <= 0 {
+			return
+		}
+		t.edge, left = next.path, left-max(l.lookInto(next), 1)
+	}
+}
+
+// comesSoon reports whether a folder is one of the few after another. It needs l.mu.
+func (l *Lister) comesSoon(f *folder, before string, order int) bool {
+	left := longestStep / 4
+	for next := range l.after(before, order) {
+		if left--; next == f || left == 0 {
+			return next == f
+		}
+	}
+	return false
 }
 
 // lookAhead asks for the attributes of so many more of a folder's files. It needs l.mu.

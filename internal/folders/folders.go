@@ -60,6 +60,7 @@ type Lister struct {
 	mu    sync.Mutex
 	known map[string]*folder
 	walk  walk
+	tour  tour
 	// onHeap is the bytes of the entries that are not in the arena.
 	onHeap int
 	// lookedInto counts the folders in which the job has asked for the attributes of several files.
@@ -124,12 +125,23 @@ func (l *Lister) Run() {
 			if event.Kind == protocol.Listing {
 				l.opened(event.Text, uint64(event.A), event.B != 0)
 			} else if folder := path.Dir(event.Text); l.remote(folder) {
-				l.looked(folder, path.Base(event.Text), event.A)
+				l.looked(l.spelling(folder, event.A), path.Base(event.Text), event.A)
 			}
 		case <-l.ctx.Done():
 			return
 		}
 	}
+}
+
+// spelling is the name under which to keep a folder that the job has looked in. A miss will be answered by the job's own,
+// and a walk knows it without links.
+func (l *Lister) spelling(name string, how int64) string {
+	if how&protocol.Missed == 0 {
+		if place, err := l.options.Source.Locate(name + "/-"); err == nil {
+			return path.Dir(place.Real)
+		}
+	}
+	return name
 }
 
 // remote takes a folder below one that the job has opened for remote too, which saves a request for each.

@@ -1,6 +1,7 @@
 package folders
 
 import (
+	"iter"
 	"path"
 	"slices"
 	"strings"
@@ -133,25 +134,43 @@ func (l *Lister) opened(name string, device uint64, awaited bool) {
 func (l *Lister) walkAhead() {
 	w := &l.walk
 	w.aheadAt = w.steps
-	order, left := slices.Index(w.fit[:], slices.Max(w.fit[:])), min(leadFactor*w.steps, longestLead)
-	var visit func(name string, from int)
-	visit = func(name string, from int) {
-		f := l.known[name]
-		for place := from; f != nil && f.below != nil && depthOf(name) < w.depth && place < len(f.below.stored) && left > 0; place++ {
-			if next := name + "/" + f.below.at(place, order); protocol.ValidPath(next+"/-") && !l.options.Ignored(next) {
-				if left--; !l.folder(next).opened && l.folder(next).listedAt == 0 {
-					l.start(l.folder(next), forNames)
-				}
-				visit(next, 0)
-			}
+	left := min(leadFactor*w.steps, longestLead)
+	if left == 0 {
+		return
+	}
+	for name := w.at; len(name) >= len(w.root); name = path.Dir(name) {
+		if f := l.folder(name); f.below == nil && depthOf(name) < w.depth {
+			l.start(f, forNames)
 		}
 	}
-	for name, below := w.at, ""; left > 0 && len(name) >= len(w.root); name, below = path.Dir(name), path.Base(name) {
-		switch f := l.folder(name); {
-		case f.below == nil && depthOf(name) < w.depth:
+	for f := range l.after(w.at, slices.Index(w.fit[:], slices.Max(w.fit[:]))) {
+		if !f.opened && f.listedAt == 0 {
 			l.start(f, forNames)
-		case f.below != nil:
-			visit(name, f.below.placeOf(below, order)+1)
+		}
+		if left--; left == 0 {
+			return
+		}
+	}
+}
+
+// after yields the folders that follow one in the walk's tree, depth first, as far as the listings so far tell. It needs l.mu.
+func (l *Lister) after(at string, order int) iter.Seq[*folder] {
+	w := &l.walk
+	return func(yield func(*folder) bool) {
+		var visit func(f *folder, from int) bool
+		visit = func(f *folder, from int) bool {
+			for place := from; f.below != nil && depthOf(f.path) < w.depth && place < len(f.below.stored); place++ {
+				next := f.path + "/" + f.below.at(place, order)
+				if protocol.ValidPath(next+"/-") && !l.options.Ignored(next) && (!yield(l.folder(next)) || !visit(l.folder(next), 0)) {
+					return false
+				}
+			}
+			return true
+		}
+		for name, below := at, ""; w.root != "" && len(name) >= len(w.root); name, below = path.Dir(name), path.Base(name) {
+			if f := l.folder(name); f.below != nil && !visit(f, f.below.placeOf(below, order)+1) {
+				return
+			}
 		}
 	}
 }

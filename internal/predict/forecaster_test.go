@@ -191,6 +191,21 @@ func TestAJobThatSkipsMostFilesIsNotFollowed(t *testing.T) {
 	}
 }
 
+func TestSmallFoldersWithATranscriptEachAreFollowed(t *testing.T) {
+	var names []string
+	for _, folder := range scrambled(200, 1) {
+		for _, name := range []string{"a.flac", "bb.flac", "c.flac", "dd.flac", "e.flac", "words.txt"} {
+			names = append(names, folder+".d/"+name)
+		}
+	}
+	slices.Sort(names)
+	options := defaults
+	options.List = listerOf(names)
+	if s := replay(options, nil, alone(names), nil); s.Predicted < 0.95 || s.Accuracy < 0.95 {
+		t.Errorf("%+v", s)
+	}
+}
+
 func TestTheWalkStaysInsideTheDataset(t *testing.T) {
 	train, options := slices.Sorted(slices.Values(scrambled(500, 1))), defaults
 	options.List = listerOf(slices.Concat(train, []string{"/private/1.png", "/private/2.png"}))

@@ -11,6 +11,8 @@ const (
 	leapLimit = 64
 	// moveLimit bounds the search for the next file among other entries.
 	moveLimit = 256
+	// suffixMemory is how many reads later a suffix is still expected.
+	suffixMemory = 64
 )
 
 // walker follows a program that goes through folders in order.
@@ -18,9 +20,13 @@ type walker struct {
 	catalog *catalog
 	list    func(folder string) *Listing
 
-	last     string
-	suffixes [periodLimit]string // of the latest files
-	reads    int
+	last  string
+	reads int
+	// suffixes are those of the latest files, each with the number of its last read. A folder may have one transcript for many recordings.
+	suffixes [periodLimit]struct {
+		text   string
+		readAt int
+	}
 	// root holds the files that were read in a row. The walk stays inside it, so that the end of a
 	// dataset does not lead into its neighbours.
 	root string
@@ -38,10 +44,12 @@ func (w *walker) read(s *step) {
 	}
 	folder, name := path.Split(s.Path)
 	lastFolder, lastName := path.Split(w.last)
-	w.last, w.suffixes[w.reads%periodLimit] = s.Path, path.Ext(name)
+	familiar := w.wants(name)
+	w.last = s.Path
 	w.reads++
+	w.rememberSuffix(path.Ext(name))
 	if folder != lastFolder {
-		if w.root == "" || w.chance == 0 || path.Ext(name) != path.Ext(lastName) {
+		if w.root == "" || w.chance == 0 || !familiar {
 			w.root = folder
 		}
 		for !strings.HasPrefix(folder, w.root) {
@@ -65,6 +73,29 @@ func (w *walker) read(s *step) {
 	} else if leap > 0 {
 		w.chance = ruleChance
 	}
+}
+
+// wants reports whether the stream has lately read a file with the name's suffix.
+func (w *walker) wants(name string) bool {
+	for _, s := range w.suffixes {
+		if s.readAt > 0 && w.reads-s.readAt < suffixMemory && s.text == path.Ext(name) {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *walker) rememberSuffix(suffix string) {
+	oldest := &w.suffixes[0]
+	for i := range w.suffixes {
+		if s := &w.suffixes[i]; s.text == suffix && s.readAt > 0 {
+			oldest = s
+			break
+		} else if s.readAt < oldest.readAt {
+			oldest = s
+		}
+	}
+	oldest.text, oldest.readAt = suffix, w.reads
 }
 
 // habit is the sorting that a stream follows.
@@ -147,7 +178,7 @@ func (w *walker) next() (ID, float32) {
 			}
 		} else if name = listing.at(place+1, sorting); strings.HasSuffix(name, "/") {
 			folder, name = folder+name, ""
-		} else if w.imagined = folder + name; slices.Contains(w.suffixes[:min(w.reads, periodLimit)], path.Ext(name)) {
+		} else if w.imagined = folder + name; w.wants(name) {
 			return w.catalog.id(Item{Path: w.imagined}), w.chance
 		}
 	}

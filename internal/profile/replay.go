@@ -155,7 +155,7 @@ func (r *replay) take(ctx context.Context, steps []Step) {
 		module, _, _ := strings.Cut(path.Base(s.Path), ".")
 		o.Look(path.Dir(path.Dir(s.Path)) + "/" + module + ".py")
 		r.serve(ctx, s.Path)
-	case s.Kind == Open && path.Ext(s.Path) == ".py":
+	case s.Kind == Open:
 		r.load(ctx, Step{Path: s.Path, Length: largestCode})
 	}
 }

@@ -24,14 +24,15 @@ WRAP(FILE *, fdopen, int fd, const char *mode) {
 #define OPEN_STREAM(may_redirect, pass_on)                                                     \
     {                                                                                          \
         struct opening opening;                                                                \
-        if (*mode == 'r' && listing_lacks(AT_FDCWD, path)) return errno = ENOENT, NULL;        \
+        bool reading = mode && *mode == 'r';                                                   \
+        if (reading && listing_lacks(AT_FDCWD, path)) return errno = ENOENT, NULL;             \
         int fd = redirect_before_open(&opening, AT_FDCWD, path, flags_of(mode, may_redirect)); \
         FILE *opened = fd < 0 ? NULL : wrap_fdopen(fd, mode);                                  \
         if (opened) return opened;                                                             \
         if (fd >= 0) file_closing(fd), SYS(close, fd);                                         \
         int64_t began = board ? clock_now() : 0;                                               \
         opened = pass_on;                                                                      \
-        if (!opened && *mode == 'r') listing_after_look(AT_FDCWD, path, began, -1);            \
+        if (!opened && reading) listing_after_look(AT_FDCWD, path, began, -1);                 \
         if (opened) redirect_after_open(&opening, fileno(opened));                             \
         return opened;                                                                         \
     }
