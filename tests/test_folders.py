@@ -345,7 +345,9 @@ def test_ranks_share_one_listing_of_a_flat_folder(work, mount, tmp_path, lookup)
     assert (done.summary["folders"]["listed"], done.summary["folders"]["served"]) == (1, 4)
 
 
-def test_a_scan_of_headers_and_footers_fetches_only_those(work, mount, tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--predictor", "markov"]])
+def test_a_scan_of_headers_and_footers_fetches_only_those(work, mount, tmp_path, flags):
+    """By default the loop's list makes a plan. Without one, the files are guessed."""
     (folder := tmp_path / "scans").mkdir()
     for i in range(80):
         with open(folder / f"{token(i)}.dcm", "wb") as file:
@@ -357,7 +359,7 @@ def test_a_scan_of_headers_and_footers_fetches_only_those(work, mount, tmp_path)
             [pace() for _ in range(6)]
     """
     slow = mount(age(folder), no_ctime=True)
-    run = work.run(job(work, body, slow.path))
+    run = work.run(job(work, body, slow.path), *flags)
     assert run.stdout == work.plain(job(work, body, folder)).stdout
     counts = slow.stats()
     assert counts.total.bytes < 80 * 100_000

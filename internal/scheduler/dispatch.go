@@ -189,6 +189,9 @@ func (s *Scheduler) copyIfItPays(f *file, why cause) {
 		if d.usage.InPart() {
 			s.noteOnce(d, readInPart)
 		}
+		if why.guess != nil || why.plan != nil && !why.plan.background() {
+			s.guessEnds(f)
+		}
 		if f.askedAt != 0 || f.state != protocol.Source {
 			s.sendToSource(f)
 		}

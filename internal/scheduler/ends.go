@@ -7,7 +7,7 @@ const (
 	nearEnd, longestEnd = 64 << 10, 1<<20 + 64<<10
 	// An end that so many opens in a row have not read is no longer fetched.
 	endPatience = 4
-	// The guesses of a file's two ends have its own guess's ID, with one of these bits.
+	// The guesses of a file's two ends have IDs with one of these bits, which no predictor's have.
 	headBit, tailBit = 1 << 31, 1 << 30
 )
 
@@ -16,6 +16,8 @@ type ends struct {
 	head, tail end
 	// told says that the places of reads are reported. Those of stdio's are not.
 	told bool
+	// sampled says that the latest open was a loader's, whose plan names the ranges that it reads.
+	sampled bool
 }
 
 type end struct {
@@ -50,32 +52,48 @@ func (s *Scheduler) ageEnds(in Used) {
 		e := &f.family.dataset.ends
 		e.head.unread++
 		e.tail.unread++
-		if !e.told && in.Runs == 1 && in.Bytes > 0 && in.Bytes <= longestEnd {
+		if !e.told && !e.sampled && in.Runs == 1 && in.Bytes > 0 && in.Bytes <= longestEnd {
 			e.head.read(in.Bytes)
 		}
 	}
 }
 
-// guessEnds follows up the guess of a large file that is not worth a copy with those of the ends that the job will read.
-// It reports whether there were any.
-func (s *Scheduler) guessEnds(g *guess) bool {
-	f := g.file
+// openedEnds takes an open, which the guesses of the file's ends were waiting for.
+func (s *Scheduler) openedEnds(in Opened) {
+	if f := s.catalog.files[in.Path]; f != nil && f.size() > SmallSize {
+		f.family.dataset.ends.sampled = in.How&protocol.InSample != 0
+		s.judgeEnds(f.key, true)
+	}
+}
+
+func (s *Scheduler) judgeEnds(key protocol.Key, right bool) {
+	for _, bit := range [...]uint32{headBit, tailBit} {
+		if id := endID(key, bit); s.guesses.byID[id] != nil {
+			s.judged(Judged{ID: id, Right: right})
+		}
+	}
+}
+
+// guessEnds is for a coming file that is not worth a copy. It guesses the ends that the scan will read, and reports whether there are any.
+func (s *Scheduler) guessEnds(f *file) bool {
 	e := &f.family.dataset.ends
-	if g.judged || f.known.residence != large || !f.family.dataset.usage.InPart() || s.choose(f) != StandAside {
+	if e.sampled || f.askedAt != 0 || f.known.residence != large || !f.family.dataset.usage.InPart() || s.choose(f) != StandAside {
 		return false
 	}
-	part := func(bit uint32, offset, length int64) {
-		in := g.Guessed
-		in.ID, in.Entry = g.ID|bit, protocol.Entry{Path: f.path, Offset: offset, Length: length}
-		s.guessed(in)
+	guess := func(bit uint32, offset, length int64) {
+		if id := endID(f.key, bit); s.guesses.byID[id] == nil {
+			s.guessed(Guessed{ID: id, Entry: protocol.Entry{Path: f.path, Offset: offset, Length: length}, Confidence: 1})
+		}
 	}
 	if e.head.wanted() {
-		part(headBit, 0, min(e.head.length, f.size()))
+		guess(headBit, 0, min(e.head.length, f.size()))
 	}
 	if e.tail.wanted() && e.tail.length < f.size() {
-		part(tailBit, f.size()-e.tail.length, e.tail.length)
+		guess(tailBit, f.size()-e.tail.length, e.tail.length)
 	}
 	return e.head.wanted() || e.tail.wanted()
 }
+
+func endID(key protocol.Key, bit uint32) uint32 { return uint32(key.Low)%tailBit | bit }
 
 func (g *guess) isEnd() bool { return g.ID&(headBit|tailBit) != 0 }

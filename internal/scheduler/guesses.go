@@ -67,9 +67,9 @@ func (s *Scheduler) judged(in Judged) {
 	if g == nil {
 		return
 	}
-	if g.judged, g.right = true, in.Right; !g.isEnd() {
-		s.judged(Judged{ID: in.ID | headBit, Right: in.Right})
-		s.judged(Judged{ID: in.ID | tailBit, Right: in.Right})
+	g.judged, g.right = true, in.Right
+	if f := s.catalog.files[g.Entry.Path]; f != nil && !in.Right && g.Entry.Length == 0 && f.coming == 0 {
+		s.judgeEnds(f.key, false)
 	}
 	f := g.file
 	s.forgetGuess(g)
@@ -153,7 +153,6 @@ func (s *Scheduler) beginGuess(limit int64) {
 	}
 	s.bring(f, cause{guessed: true, guess: g, tactic: predicted, priority: s.priority(len(gs.held) - 1)})
 	if g.fetching = f.task != nil; !g.fetching {
-		s.guessEnds(g)
 		s.letGo(g)
 	}
 }
@@ -182,7 +181,7 @@ func (s *Scheduler) fetchedGuess(g *guess, r *fetch.Result) {
 	case f == nil:
 	case g.counts:
 		s.guesses.size.add(f.size())
-	case r.Outcome == fetch.TooLarge && r.Remote && s.guessEnds(g):
+	case r.Outcome == fetch.TooLarge && r.Remote && s.guessEnds(f):
 		s.letGo(g)
 	case r.Outcome == fetch.TooLarge && r.Remote && f.size() <= s.options.GuessSizeLimit:
 		s.guesses.size.add(f.size())
@@ -194,7 +193,7 @@ func (s *Scheduler) fetchedGuess(g *guess, r *fetch.Result) {
 }
 
 func (s *Scheduler) score(g *guess) {
-	if g.counts && g.judged {
+	if g.counts && g.judged && !g.isEnd() {
 		g.counts = false
 		s.out.Scores = append(s.out.Scores, Score{Predictor: g.Predictor, Right: g.right, Bytes: g.bytes})
 	}

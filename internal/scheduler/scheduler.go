@@ -102,6 +102,7 @@ func (s *Scheduler) Step(at Moment, input Input, out *Actions) {
 		s.asked(in)
 	case Opened:
 		s.opened(in)
+		s.openedEnds(in)
 	case Used:
 		s.used(in)
 		s.ageEnds(in)
