@@ -14,7 +14,7 @@
 #define PART_SUFFIX ".byte-range"
 #define HEADER_LIMIT 8192
 #define HANDOUT_PREFIX "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
-#define BOARD_MAGIC 0x3430647261426647ULL  // "GfBard04", whose end is the protocol's version
+#define BOARD_MAGIC 0x3530647261426647ULL  // "GfBard05", whose end is the protocol's version
 #define SLOTS 65536
 #define WAYS 8
 #define MODIFIED_WORDS 262144
@@ -23,6 +23,7 @@
 #define HEADER_BYTES 8388608
 #define WAKE_WORDS 1024
 #define PROCESSES 4096
+#define ACCOUNTS 4093
 #define INHERITED_COPIES 251
 #define SMALL_FILE_LIMIT 524288  // the use of a file up to this size is not reported
 #define EXTENTS 131072  // half for ranges, and half for chunks and for the files' own entries
@@ -72,6 +73,8 @@ enum event_kind {
     USING = 15,  // the job has used more of such a file. A: bytes; B: separate runs; the text: the path
     LISTING = 16,  // the job begins to read a folder that may be remote. A: the device; B: 1 if it waits for the listing; the text: its path, without links
     LOOKED = 17,  // the job waited for a stat. A: Missed, if there was no such file; the text: the path
+    CHECKED = 18,  // for the summary, a stat. A: Missed, and FromCopy if a listing said so; B: how long it took; the text: the path
+    CONSUMED = 19,  // for the summary, more use of a large file. A: bytes; B: separate runs; the text: a Consumption and the path
 };
 
 enum holding_flag {
@@ -112,6 +115,18 @@ enum opened_how {
 #define PLAN_STREAM "stream"
 #define PLAN_BACKGROUND "background"
 #define PLAN_OPEN_FILES "open-files"
+
+enum consumption_flag {
+    OF_MAPPING = 1,
+    NO_READAHEAD = 2,  // the job has turned the mapping's readahead off
+};
+
+enum account_flag {
+    FORKED = 1,  // and has not called exec since
+    LOADER_WORKER = 2,  // of a DataLoader
+    HAS_LOOP = 4,  // it receives a DataLoader's batches
+    FOREIGN = 8,  // it is in a namespace that hides the supervisor, and so may have another number outside
+};
 
 enum counter {
     HITS = 0,
@@ -258,6 +273,38 @@ struct listing_head {
 };
 _Static_assert(sizeof(struct listing_head) == 24, "the layout is Go's");
 
+struct consumption {
+    int64_t size;
+    int64_t took;
+    int64_t served;
+    int64_t samples;
+    int64_t flags;
+};
+_Static_assert(sizeof(struct consumption) == 40, "the layout is Go's");
+
+struct account {
+    int32_t pid;
+    int32_t parent;
+    int32_t flags;
+    int32_t stalled;
+    int32_t most_stalled;
+    int32_t stalls;
+    int64_t began;
+    int64_t idle_since;
+    int64_t idle;
+    int64_t sleeping_since;
+    int64_t slept;
+    int64_t engine_wait[2];
+    int64_t source_wait[2];
+    int64_t listing;
+    int64_t making;
+    int64_t samples;
+    int64_t calls[2];
+    int64_t awaited[2];
+    int64_t unused[5];  // so that no two share a cache line
+};
+_Static_assert(sizeof(struct account) == 192, "the layout is Go's");
+
 struct inherited_copy {
     uint64_t checksum;  // of the rest, up to the path's end
     struct slot source;
@@ -325,7 +372,7 @@ struct board {
     char socket[112];
     char copies[1024];
     char listings[64];  // the path of the engine's listings, once it has begun to make any
-    char unused_7664[37392];
+    char unused_7664[70160];
     struct slot slots[65536];
     uint64_t modified[262144];  // a Bloom filter of the files that the job has changed
     struct cell ring[32768];
@@ -336,8 +383,9 @@ struct board {
     int64_t source_closed_at;  // when the engine last closed a source file
     uint64_t headers_end;
     char headers[8388608];
+    struct account accounts[4093];  // by pid
     uint64_t processes[4096];  // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
     struct inherited_copy inherited_copies[251];  // by serial
     struct forecast forecasts[16];
 };
-_Static_assert(sizeof(struct board) == 36982128, "the layout is Go's");
+_Static_assert(sizeof(struct board) == 37800752, "the layout is Go's");

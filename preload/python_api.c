@@ -60,6 +60,7 @@ EXPORT void gofetch_post(int kind, int64_t a, int64_t b, const char *text) { rin
 // Counts a batch that the loop has received after waiting so long.
 EXPORT void gofetch_received(int64_t plan, int64_t batches, int64_t waited) {
     changes_notice();
+    account_received();
     ADD(board->counters[BATCHES], 1);
     ADD(board->counters[LOOP_WAIT], waited);
     if (plan) ring_post(PROGRESS, plan, batches, "", 0);
@@ -82,6 +83,7 @@ EXPORT void gofetch_end_plan(struct ending *ending, void *unused) {
 
 // Counts samples that a dataset has made, in so much time and processor time.
 EXPORT void gofetch_made(int64_t samples, int64_t time, int64_t processor_time) {
+    account_made(samples, time);
     ADD(board->counters[SAMPLES], samples);
     ADD(board->counters[SAMPLE_TIME], time);
     ADD(board->counters[SAMPLE_CPU], processor_time);
@@ -116,7 +118,7 @@ EXPORT bool gofetch_expect_entire(const char *path, int64_t *began, bool wait) {
     if (!ring_post(ASK, ENTIRE, *began, name.text, name.length)) return false;
     ADD(board->engine_wake, 1);
     SYS(futex, &board->engine_wake, FUTEX_WAKE, 1);
-    if (wait) SYS(futex, wake_word, FUTEX_WAIT, seen, (&(struct timespec){.tv_nsec = SECOND / 4}));
+    if (wait) TIMED(WAITS_FOR_ENGINE, SYS(futex, wake_word, FUTEX_WAIT, seen, (&(struct timespec){.tv_nsec = SECOND / 4})));
     return true;
 }
 

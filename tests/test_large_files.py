@@ -106,7 +106,7 @@ def test_what_was_opened_before_the_copy_moves_over(work, mount, data, way, fork
     assert "roaming\nserved\n" + done.stdout == expected and slow.stats().total.bytes == 0
     served = done.summary["extents"]["overlaid_bytes_estimated" if way == "mapping" else "bytes"]
     assert served > 0.9 * SIZE and done.summary["notes"] == []
-    assert any(line.startswith("gofetch: within large files") for line in done.own_lines)
+    assert any("of the bytes used were local" in line for line in done.own_lines)
 
     again = work.run(job(work, "sweep()", slow.path, way))
     assert again.stdout == done.stdout and slow.stats().total.bytes == 0

@@ -14,19 +14,19 @@ import (
 
 // layers lists the packages from the bottom up. Each may import only from lower lines.
 var layers = []string{
-	"atomicfile config escape host protocol",
+	"atomicfile config escape host protocol source/cost",
 	"bench/corpus bench/slowfs cache/eviction cache/sample diagnose/probe logging ml/torchfile stats source/openfiles trace",
-	"cache/disk cache/pagecache diagnose/advise diagnose/measure ml/nn source supervisor",
+	"cache/disk cache/pagecache diagnose/advise diagnose/gain ml/nn source supervisor",
 	"cache/samples diagnose/doctor diagnose/metrics embedding/evict folders predict source/s3",
 	"bench embedding/idtrace embedding/nextrow source/shared",
 	"fetch",
-	"profile readahead scheduler",
+	"diagnose/measure profile readahead scheduler",
 	"diagnose/report embedding/sim embedding/table embedding/trainset engine scheduler/simulator warm",
 	"cli protocol/gen",
 }
 
 // pure packages decide, and leave all I/O to their callers.
-var pure = []string{"cache/eviction", "diagnose/advise", "embedding/evict", "scheduler", "scheduler/simulator"}
+var pure = []string{"cache/eviction", "diagnose/advise", "diagnose/gain", "embedding/evict", "scheduler", "scheduler/simulator", "source/cost"}
 
 func layerOf(name string) int {
 	return slices.IndexFunc(layers, func(line string) bool { return slices.Contains(strings.Fields(line), name) })

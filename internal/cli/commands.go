@@ -8,6 +8,7 @@ func commands() []*cobra.Command {
 		engineCommand(),
 		daemonCommand(),
 		statusCommand(),
+		statsCommand(),
 		topCommand(),
 		reportCommand(),
 		doctorCommand(),

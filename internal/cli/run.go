@@ -20,6 +20,7 @@ import (
 	"gofetch/internal/diagnose/report"
 	"gofetch/internal/escape"
 	"gofetch/internal/host"
+	"gofetch/internal/stats"
 	"gofetch/internal/supervisor"
 )
 
@@ -47,6 +48,7 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 	observe := cmd.Flags().Bool("observe", false, "fetch nothing: only say what limits the job, and estimate what GoFetch would gain")
 	cmd.Flags().Var(&daemon, "daemon", "use the engine of the daemon at this socket, and its settings")
 	quiet := cmd.Flags().BoolP("quiet", "q", false, "print no summary")
+	verbose := cmd.Flags().BoolP("verbose", "v", false, "say what GoFetch decides, as it happens")
 	unasked := cmd.Flags().Bool("unasked", false, "print no summary of a program that read no data")
 	_ = cmd.Flags().MarkHidden("unasked") // the image passes it for every Python
 
@@ -54,7 +56,7 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 		if err := checkCommand(cmd, command); err != nil {
 			return err
 		}
-		if err := config.FromEnvironment(cmd.Flags(), "summary", "report", "observe", "daemon", "quiet"); err != nil {
+		if err := config.FromEnvironment(cmd.Flags(), "summary", "report", "observe", "daemon", "quiet", "verbose"); err != nil {
 			return err
 		}
 		chosen, err := settings(foldersNamedBy(command)...)
@@ -81,7 +83,13 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 		if err != nil {
 			return err
 		}
-		result, err := supervisor.Run(command, chosen, string(daemon), recorder.Start)
+		stopNarrating := func() {}
+		result, err := supervisor.Run(command, chosen, string(daemon), func(read func() stats.Status) {
+			if recorder.Start(read); *verbose {
+				stopNarrating = report.Narrate(patientStderr{}, read)
+			}
+		})
+		stopNarrating()
 		if failure := (*supervisor.StartError)(nil); errors.As(err, &failure) {
 			fmt.Fprintln(os.Stderr, "gofetch:", errorText(fmt.Errorf("%w; %s", failure, howToStart(command))))
 			return exitStatus(failure.Status)
@@ -114,6 +122,14 @@ Each flag can also be set by a variable, such as GOFETCH_CACHE_SIZE for --cache-
 		return exitStatus(result.ExitStatus())
 	}
 	return cmd
+}
+
+// patientStderr is standard error without os.Stderr's habit of ending the process once the reader has left.
+type patientStderr struct{}
+
+func (patientStderr) Write(text []byte) (int, error) {
+	n, err := unix.Write(unix.Stderr, text)
+	return max(n, 0), err
 }
 
 func newRecorder(settings config.Metrics) (*metrics.Recorder, error) {

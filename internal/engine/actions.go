@@ -165,7 +165,9 @@ func (e *Engine) fetch(ctx context.Context, task *scheduler.Task) {
 		slog.Debug("fetch", "path", task.Request.Path, "purpose", task.Request.Purpose, "outcome", result.Outcome,
 			"bytes", result.SourceBytes, "took", time.Duration(protocol.Now()-task.Began), "error", result.Err)
 	}
-	e.meter.Fetched(task.Began, result.SourceBytes)
+	if e.meter.Fetched(task.Began, result.SourceBytes); task.Length == 0 {
+		e.account.Ended(task.Request.Path, result.Outcome)
+	}
 	if result.Lease.Valid() && task.Length == 0 {
 		e.haveCopy(task, result.Lease, result.Check.Stat.Size, result.SourceBytes)
 	}

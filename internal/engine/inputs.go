@@ -20,6 +20,7 @@ const pieceSize = 512
 
 // handle takes one event from the ring. It needs the lock.
 func (e *Engine) handle(event *protocol.Event) {
+	e.account.Saw(event)
 	switch event.Kind {
 	case protocol.Ask, protocol.Damaged, protocol.Opened, protocol.Used, protocol.Holding, protocol.Using, protocol.Listing, protocol.Looked:
 		if protocol.ValidPath(event.Text) {

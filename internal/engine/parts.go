@@ -16,6 +16,7 @@ import (
 	"gofetch/internal/protocol"
 	"gofetch/internal/readahead"
 	"gofetch/internal/scheduler"
+	"gofetch/internal/source"
 	"gofetch/internal/trace"
 )
 
@@ -29,6 +30,7 @@ type parts struct {
 	predictors *predict.Runner
 	recorder   *trace.Recorder
 	meter      *measure.Meter
+	account    *measure.Account
 	note       func(string)
 	// measureMemory divides the memory that is left among them, and puts the budget on the board.
 	measureMemory func()
@@ -48,18 +50,25 @@ type callbacks struct {
 func newParts(ctx context.Context, board *protocol.Board, options fetch.Options, to callbacks) parts {
 	s, l := &options.Settings, &options.Settings.Learning
 	options.Board, options.Note = board, to.note
+	account := measure.NewAccount(board, s.Exclude.Match)
+	options.Witness = account
 	var p parts
 	options.InUse = func(path string) bool { return p.readahead.Holds(path) }
-	p = parts{fetcher: fetch.New(options), note: to.note, observing: s.Metrics.Observe, throttled: s.MaxBandwidth > 0}
+	p = parts{fetcher: fetch.New(options), account: account, note: to.note, observing: s.Metrics.Observe, throttled: s.MaxBandwidth > 0}
 	p.readahead = readahead.New(board, readahead.Options{
 		Source: p.fetcher, Cache: p.fetcher, Note: to.note, Quiet: to.quiet,
 		Ignored: func(path string) bool { return s.Metrics.Observe || protocol.NotData(path) || s.Exclude.Match(path) },
 	})
 	ignored := func(path string) bool { return s.Metrics.Observe || s.Exclude.Match(path) }
-	p.folders = folders.New(ctx, board, folders.Options{Source: p.fetcher, Publish: to.publish, Ignored: ignored, Declared: s.Data.Covers})
+	p.folders = folders.New(ctx, board, folders.Options{
+		Source: p.fetcher, Publish: to.publish, Ignored: ignored, Declared: s.Data.Covers,
+		Listing: func(folder *source.File) func(error) {
+			return account.Listing(folder.Path, p.fetcher.SourceAt(&folder.Place))
+		},
+	})
 	p.profile = profile.New(board, profile.Options{
 		Fetcher: p.fetcher, Look: p.folders.Look, List: p.folders.Prepare, Learn: func(reads []predict.Access) { p.predictors.Recall(reads) },
-		Publish: to.publish, Ignored: ignored, Declared: s.Data.Covers, Note: to.note,
+		Publish: to.publish, Ignored: ignored, Declared: s.Data.Covers, Note: to.note, Loaded: account.Loaded,
 	})
 	p.meter = measure.New(board, measure.Options{MaxInflight: int(s.MaxInflight), MaxBandwidth: int64(s.MaxBandwidth), Observe: s.Metrics.Observe})
 
@@ -115,6 +124,7 @@ func (p *parts) start(ctx, afterEvents context.Context) (wait func()) {
 	go p.folders.Run() // it may be waiting for a mount that hangs
 	running.Go(func() { p.profile.Run(ctx) })
 	running.Go(func() { p.meter.Run(ctx) })
+	running.Go(func() { p.account.Run(afterEvents, p.fetcher) })
 	running.Go(func() { p.recorder.Run(afterEvents) })
 	running.Go(func() { p.predictors.Run(afterEvents) })
 	running.Go(func() {

@@ -229,6 +229,7 @@ func (f *Fetcher) withChunks(ctx context.Context, file *source.File, work func(c
 	}
 	ctx, leave := f.open.Enter(ctx, &file.Stat)
 	defer leave()
+	ctx = context.WithValue(ctx, jobsFile{}, file)
 	from, err := t.route(ctx, new(*file))
 	if err == nil {
 		err = work(ctx, t, from)

@@ -100,6 +100,7 @@ func (t *task) find(ctx context.Context, file *source.File, otherwise Outcome) O
 // copy leases a file's copy, and makes it unless the cache has it or another engine is making it.
 // A file that has some chunks gets the rest instead.
 func (t *task) copy(ctx context.Context, file *source.File) (Outcome, error) {
+	ctx = context.WithValue(ctx, jobsFile{}, file)
 	from, err := t.route(ctx, file)
 	if err != nil {
 		return Failed, err

@@ -42,6 +42,8 @@ type Options struct {
 	AllRemote bool
 	// InUse reports whether the job has a large file open at its source. It may be nil.
 	InUse func(path string) bool
+	// Witness may be nil.
+	Witness Witness
 	// Warming is nil for an engine.
 	Warming *Warming
 	// Objects, unless nil, stands in for the object store.
@@ -80,6 +82,7 @@ type Fetcher struct {
 	open    *openfiles.Registry
 	listed  listedMounts
 	mounts  mounts
+	sources sources
 	folders *s3.Folders
 	shared  *shared.Tier
 	cache   *cache
@@ -117,12 +120,15 @@ func New(o Options) *Fetcher {
 			return o.InUse(file.Path) && f.mounts.of(&file.Place).keepsPages(file)
 		}
 	}
+	f.sources.init(f, o.Witness)
 	f.open = openfiles.New(o.Board)
 	f.limits = source.NewLimits(int(o.Settings.MaxInflight), int64(o.Settings.MaxBandwidth))
 	f.localLimits = source.NewLimits(min(max(int(o.Settings.MaxInflight)/4, 2), 64), 0)
 	f.folders = s3.NewFolders(o.Settings, f.note)
 	f.shared = shared.New(o.Settings, f.traffic, f.note)
-	wrap := func(b source.Backend) source.Backend { return f.shared.Wrap(source.Limited(b, f.limits)) }
+	wrap := func(b source.Backend) source.Backend {
+		return f.shared.Wrap(source.Limited(source.Timed(b, &f.sources), f.limits))
+	}
 	f.files, f.unshared = wrap(&f.posix), source.Limited(&f.posix, f.limits)
 	f.objects = wrap(cmp.Or(o.Objects, s3.NewBackend(o.Settings, namedByURL)))
 	f.direct = wrap(cmp.Or(o.Objects, s3.NewBackend(o.Settings, behindMount)))
@@ -137,7 +143,14 @@ func New(o Options) *Fetcher {
 func (f *Fetcher) Run(ctx context.Context, released <-chan struct{}) {
 	var sharing sync.WaitGroup
 	sharing.Go(func() { f.shared.Run(ctx, f.lastWrites) })
-	f.cache.run(ctx, released)
+	stored := make(chan struct{})
+	go func() {
+		defer close(stored)
+		<-ctx.Done()
+		f.sources.save()
+		<-released
+	}()
+	f.cache.run(ctx, stored)
 	sharing.Wait()
 }
 

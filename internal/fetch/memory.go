@@ -54,6 +54,12 @@ func (t *task) load(ctx context.Context, path string, size int64, inPlace *sourc
 	if report {
 		t.progress(0)
 	}
+	load := func(offset, length int64, follows bool) error {
+		if inPlace == nil {
+			return pagecache.Load(fd, offset, length, true)
+		}
+		return t.Load(inPlace, length, follows, func() error { return pagecache.Load(fd, offset, length, !remote) })
+	}
 	var loaded atomic.Int64
 	err = lanes.Read(ctx, size, func(ctx context.Context, lane *source.Lane) error {
 		return limits.Request(ctx, func() error {
@@ -65,7 +71,7 @@ func (t *task) load(ctx context.Context, path string, size int64, inPlace *sourc
 				if err := limits.Spend(ctx, step); err != nil {
 					return err
 				}
-				if err := pagecache.Load(fd, at, step, !remote); err != nil {
+				if err := load(at, step, at > lane.Offset); err != nil {
 					return err
 				}
 				if loaded.Add(step); report {

@@ -42,6 +42,7 @@ func (t *task) fetchRange(ctx context.Context, file *source.File) Outcome {
 }
 
 func (t *task) copyRange(ctx context.Context, file *source.File, x protocol.Extent) (Outcome, error) {
+	ctx = context.WithValue(ctx, jobsFile{}, file)
 	from, err := t.route(ctx, file)
 	if err != nil {
 		return Failed, err

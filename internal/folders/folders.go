@@ -46,6 +46,8 @@ type Options struct {
 	Publish func(protocol.Key, protocol.Slot)
 	// Ignored reports whether a path is to be left alone, and Declared whether the user has said that nobody writes there.
 	Ignored, Declared func(path string) bool
+	// Listing, unless nil, is told when the reading of a folder begins, and its result when that ends.
+	Listing func(folder *source.File) (done func(error))
 }
 
 // Lister is safe for concurrent use.
@@ -262,6 +264,10 @@ func (l *Lister) list(f *folder, why reason) {
 			return errNotStill
 		}
 		return l.options.Source.Limits().Request(l.ctx, func() (err error) {
+			if l.options.Listing != nil {
+				done := l.options.Listing(&info)
+				defer func() { done(err) }()
+			}
 			all, err = readEntries(l.ctx, f.path, func() {
 				if now := protocol.Now(); trust > 0 && now-pending.Checked > int64(progressEvery) {
 					pending.Checked, pending.Flags = now, protocol.Bulk

@@ -22,6 +22,8 @@ const startTime, saveEvery = 5 * time.Minute, 10 * time.Second
 
 // Options configure a Keeper.
 type Options struct {
+	// Loaded, unless nil, is told of each part of a shared library that a replay brings into memory.
+	Loaded  func(path string, bytes int64)
 	Fetcher *fetch.Fetcher
 	// Look and List ask for a file's attributes and a folder's entries, and return when that is done.
 	Look, List func(path string)

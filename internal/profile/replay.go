@@ -213,12 +213,25 @@ func (r *replay) load(ctx context.Context, ranges ...Step) {
 		}
 		defer unix.Close(fd)
 		_ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM) // or each run's profile would have a little more
-		for _, s := range ranges[1:] {
-			_ = unix.Fadvise(fd, s.Offset, max(lengthOf(s), 1), unix.FADV_WILLNEED) // so that they are on their way together
+		missing, view := int64(0), pagecache.NewView(fd, file.Stat.Size)
+		if view != nil {
+			defer view.Close()
 		}
 		for _, s := range ranges {
-			err = cmp.Or(err, pagecache.Load(fd, s.Offset, lengthOf(s), true))
+			if length := lengthOf(s); length > 0 && (view == nil || 2*view.Resident(s.Offset, length) < length) {
+				if missing += length; s.Kind == Load && r.keeper.options.Loaded != nil {
+					r.keeper.options.Loaded(s.Path, length)
+				}
+			}
 		}
-		return err
+		return f.Load(&file, missing, false, func() error {
+			for _, s := range ranges[1:] {
+				_ = unix.Fadvise(fd, s.Offset, max(lengthOf(s), 1), unix.FADV_WILLNEED) // so that they are on their way together
+			}
+			for _, s := range ranges {
+				err = cmp.Or(err, pagecache.Load(fd, s.Offset, lengthOf(s), true))
+			}
+			return err
+		})
 	})
 }

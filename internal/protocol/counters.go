@@ -179,5 +179,9 @@ type MeasureCounters struct {
 	MilliCores, MaxInflight, MaxBandwidth atomic.Int64
 	LinkRate, SourceRate, FileBytes       atomic.Int64
 	Observing                             atomic.Int64
-	Latencies                             [LatencyBuckets]atomic.Int64
+	// The gain model's totals, which it revises as it learns the sources' costs.
+	JobTime, ReadingTime                     atomic.Int64
+	ListingTime, WaitingTime, DecodingTime   atomic.Int64
+	TimeSaved, TimeSavedInLoops, TimeUnknown atomic.Int64
+	Latencies                                [LatencyBuckets]atomic.Int64
 }

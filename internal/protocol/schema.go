@@ -31,7 +31,7 @@ const (
 	HeaderLimit = 8 << 10
 
 	handoutPrefix   = "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
-	boardMagic      = 0x3430647261426647 // "GfBard04", whose end is the protocol's version
+	boardMagic      = 0x3530647261426647 // "GfBard05", whose end is the protocol's version
 	slots           = 1 << 16
 	ways            = 8
 	modifiedWords   = 1 << 18
@@ -40,6 +40,7 @@ const (
 	headerBytes     = 8 << 20
 	wakeWords       = 1024
 	processes       = 4096
+	accounts        = 4093
 	inheritedCopies = 251
 	smallFileLimit  = 512 << 10 // the use of a file up to this size is not reported
 	extents         = 1 << 17   // half for ranges, and half for chunks and for the files' own entries
@@ -108,6 +109,8 @@ const (
 	Using                         // the job has used more of such a file. A: bytes; B: separate runs; the text: the path
 	Listing                       // the job begins to read a folder that may be remote. A: the device; B: 1 if it waits for the listing; the text: its path, without links
 	Looked                        // the job waited for a stat. A: Missed, if there was no such file; the text: the path
+	Checked                       // for the summary, a stat. A: Missed, and FromCopy if a listing said so; B: how long it took; the text: the path
+	Consumed                      // for the summary, more use of a large file. A: bytes; B: separate runs; the text: a Consumption and the path
 )
 
 // The flags of a Holding event.
@@ -246,6 +249,51 @@ type extent struct {
 //abi:struct
 type ListingHead struct{ Count, Bytes, Hashes int64 }
 
+// Consumption begins the text of a Consumed event. Took is the time in read calls, and Served the bytes that the cache gave.
+// Samples is how many a dataset has made meanwhile from a mapping.
+//
+//abi:struct
+type Consumption struct{ Size, Took, Served, Samples, Flags int64 }
+
+// The flags of a Consumption.
+//
+//abi:enum consumption_flag
+const (
+	OfMapping   = 1 << iota
+	NoReadahead // the job has turned the mapping's readahead off
+)
+
+// Account says where one process's time has gone, in nanoseconds. A pair is for its main thread and for all its others.
+//
+//abi:struct
+type Account struct {
+	PID    atomic.Int32 `abi:"pid"`
+	Parent atomic.Int32
+	Flags  atomic.Int32
+	// Of the other threads: how many wait for storage now, how many have at once, and how often.
+	Stalled, MostStalled, Stalls atomic.Int32
+	Began                        atomic.Int64
+	// The main thread waits for another thread or process, or sleeps. The first of each is 0 unless it does now.
+	IdleSince, Idle        atomic.Int64
+	SleepingSince, Slept   atomic.Int64
+	EngineWait, SourceWait [2]atomic.Int64
+	Listing, Making        atomic.Int64
+	Samples                atomic.Int64
+	// Awaited are the Calls to storage that were made while the parent, or for other threads the main one, was idle.
+	Calls, Awaited [2]atomic.Int64
+	Unused         [5]int64 // so that no two share a cache line
+}
+
+// The flags of an Account.
+//
+//abi:enum account_flag
+const (
+	Forked       = 1 << iota // and has not called exec since
+	LoaderWorker             // of a DataLoader
+	HasLoop                  // it receives a DataLoader's batches
+	Foreign                  // it is in a namespace that hides the supervisor, and so may have another number outside
+)
+
 // inheritedCopy tells a new program what a descriptor that it has inherited on a copy stands for.
 //
 //abi:struct
@@ -303,6 +351,7 @@ type Board struct {
 	// A ring of objects' headers. An object's slot has the place of its own for an inode, and the length for blocks.
 	headersEnd atomic.Uint64
 	headers    [headerBytes]byte
+	accounts   [accounts]Account // by pid
 	// The engine does not use these.
 	processes       [processes]atomic.Uint64       // by pid: pid<<32 | parent<<1 | whether the interposer sees its changes
 	inheritedCopies [inheritedCopies]inheritedCopy // by serial
@@ -359,4 +408,7 @@ type statusFields struct {
 	cacheDir  [1024]byte
 	command   [1024]byte
 	notes     [64][512]byte
+	// The engine's account of the job's data, as JSON. The sequence is odd while it is being written.
+	reportSequence atomic.Uint64
+	report         [1 << 15]byte
 }

@@ -142,3 +142,5 @@ func (r *rig) atMost(what string, got, limit int64) {
 		r.t.Errorf("%s: %d, want at most %d", what, got, limit)
 	}
 }
+
+func (*rig) Load(_ *source.File, _ int64, _ bool, load func() error) error { return load() }

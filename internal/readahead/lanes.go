@@ -182,10 +182,12 @@ func (f *file) lane(ctx context.Context, fd int, from, end int64, pass gate, loa
 				return err
 			}
 			return limits.Request(ctx, func() error {
-				if f.remote && !f.streams() {
-					_ = unix.Fadvise(fd, at, length, unix.FADV_WILLNEED) // its requests then go out at once, and not in turn
-				}
-				return pagecache.Load(fd, at, length, !f.remote)
+				return f.reader.options.Source.Load(&f.info, missing, at == from && loaded.Load() > 0, func() error {
+					if f.remote && !f.streams() {
+						_ = unix.Fadvise(fd, at, length, unix.FADV_WILLNEED) // its requests then go out at once, and not in turn
+					}
+					return pagecache.Load(fd, at, length, !f.remote)
+				})
 			})
 		})
 		if err != nil {

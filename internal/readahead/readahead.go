@@ -32,6 +32,8 @@ type Source interface {
 	Remote(f *source.File) bool
 	// KeepsPages reports whether a file's cached pages outlast a further open of it.
 	KeepsPages(ctx context.Context, f *source.File) bool
+	// Load measures a function that brings missing bytes into memory.
+	Load(f *source.File, missing int64, follows bool, load func() error) error
 	// Failed counts an error of the source.
 	Failed(err error)
 	Limits() *source.Limits

@@ -17,6 +17,7 @@ type DecodedTotals struct {
 	FromShared        int64   `json:"from_shared" help:"Decoded samples from other machines."`
 	PreparedHits      int64   `json:"prepared_hits" help:"Samples answered from the prepared cache."`
 	PreparedMade      int64   `json:"prepared_made" help:"Samples made that were fit for the prepared cache."`
+	PreparedSeconds   float64 `json:"prepared_seconds" help:"Processor time to load those from the prepared cache."`
 	PreparedRandom    int64   `json:"prepared_random" help:"Random samples among those made and reused."`
 	PreparedBytes     int64   `json:"prepared_bytes" level:"true" help:"Room that prepared samples take."`
 	TransferBytes     int64   `json:"transfer_bytes" help:"Bytes copied to the device."`
@@ -25,12 +26,19 @@ type DecodedTotals struct {
 	PredictedUncached int64   `json:"predicted_rate_uncached" level:"true" help:"Samples a second expected of copies alone."`
 }
 
+// DecodingSaved is the processor time that decoded and prepared samples have saved. A prepared one saves the mean time to make one.
+func (t *Totals) DecodingSaved() float64 {
+	d := &t.Decoded
+	making := Ratio(t.SampleCPUSeconds-d.PreparedSeconds, float64(t.Samples-d.PreparedHits))
+	return d.SavedSeconds + max(float64(d.PreparedHits)*making-d.PreparedSeconds, 0)
+}
+
 func decoded(c *protocol.DecodedCounters) DecodedTotals {
 	return DecodedTotals{
 		Hits: c.Hits.Load(), Decodes: c.Decodes.Load(), DecodeSeconds: seconds(&c.DecodeTime),
 		SavedSeconds: time.Duration(c.SavedTime.Load() - c.HitTime.Load()).Seconds(), Bytes: c.Kept[0].Load(),
 		Damaged: int64(c.Damaged.Load()), FromShared: int64(c.FromShared.Load()),
-		PreparedHits: c.PreparedHits.Load(), PreparedMade: c.PreparedMade.Load(),
+		PreparedHits: c.PreparedHits.Load(), PreparedMade: c.PreparedMade.Load(), PreparedSeconds: seconds(&c.PreparedTime),
 		PreparedRandom: c.PreparedRandom.Load(), PreparedBytes: c.Kept[1].Load(),
 		TransferBytes: c.TransferBytes.Load(), TransferSeconds: seconds(&c.TransferTime),
 		PredictedRate: int64(c.Predicted.Load()), PredictedUncached: int64(c.Uncached.Load()),

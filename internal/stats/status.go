@@ -35,6 +35,7 @@ type Totals struct {
 	Rates
 	Latencies Histogram `json:"-"`
 
+	Job     JobTotals     `json:"job"`
 	Folders FolderTotals  `json:"folders"`
 	Extents ExtentTotals  `json:"extents"`
 	Decoded DecodedTotals `json:"decoded"`
@@ -56,6 +57,7 @@ type Status struct {
 	Depth       int64     `json:"depth" help:"The most fetches that the engine would run now."`
 	Distance    int64     `json:"distance" help:"The most files that the engine would be ahead now."`
 	Totals
+	Data
 	Notes []string `json:"notes"`
 	// Attached counts the processes that have mapped the board, and AttachedPythons those that load the Python hooks.
 	Attached, AttachedPythons uint32 `json:"-"`
@@ -71,19 +73,8 @@ func Read(b *protocol.Board) Status {
 		Started: b.Started(), CacheDir: b.CacheDir(),
 		CacheBytes: c.CacheBytes.Load(), CacheBudget: c.CacheBudget.Load(),
 		InFlight: c.InFlight.Load(), Depth: c.Depth.Load(), Distance: c.Distance.Load(),
-		Notes: b.Notes(), Attached: b.Attached.Load(), AttachedPythons: b.AttachedPythons.Load(),
+		Totals: ReadTotals(b), Data: data(b), Notes: b.Notes(), Attached: b.Attached.Load(), AttachedPythons: b.AttachedPythons.Load(),
 	}
-	s.Totals = Totals{
-		Hits: c.Hits.Load() + c.LocalHits.Load(), Late: c.Late.Load(), Misses: c.Misses.Load() + c.LocalMisses.Load(),
-		BytesFromCache: c.CopyBytes.Load(), FilesFetched: c.FetchedFiles.Load(), BytesFetched: c.FetchedBytes.Load(),
-		FilesReused: c.ReusedFiles.Load(), BytesWarmed: c.WarmedBytes.Load(),
-		Planned: c.Planned.Load(), PlannedUnread: c.Unread.Load(), Batches: c.Batches.Load(),
-		WaitSeconds: seconds(&c.LoopWait), OpenWaitSeconds: seconds(&c.OpenWait),
-		Errors: c.Errors.Load(), EventsDropped: c.Dropped.Load(), EngineRestarts: int64(b.Incarnation.Load()) - 1,
-		Folders: folders(&b.Folders), Extents: extents(&b.Extents), Decoded: decoded(&b.Decoded), Shared: ReadShared(&b.Shared), Guesses: guesses(&b.Guesses),
-	}
-	measure(b, &s.Totals)
-	s.Totals = s.Since(Totals{})
 	switch {
 	case !b.Responsive():
 		s.State = "unresponsive"
@@ -91,6 +82,22 @@ func Read(b *protocol.Board) Status {
 		s.State = "resting"
 	}
 	return s
+}
+
+// ReadTotals is Read for the numbers alone.
+func ReadTotals(b *protocol.Board) Totals {
+	c := &b.Counters
+	t := Totals{
+		Hits: c.Hits.Load() + c.LocalHits.Load(), Late: c.Late.Load(), Misses: c.Misses.Load() + c.LocalMisses.Load(),
+		BytesFromCache: c.CopyBytes.Load(), FilesFetched: c.FetchedFiles.Load(), BytesFetched: c.FetchedBytes.Load(),
+		FilesReused: c.ReusedFiles.Load(), BytesWarmed: c.WarmedBytes.Load(),
+		Planned: c.Planned.Load(), PlannedUnread: c.Unread.Load(), Batches: c.Batches.Load(),
+		WaitSeconds: seconds(&c.LoopWait), OpenWaitSeconds: seconds(&c.OpenWait),
+		Errors: c.Errors.Load(), EventsDropped: c.Dropped.Load(), EngineRestarts: int64(b.Incarnation.Load()) - 1,
+		Job: job(&b.Measures), Folders: folders(&b.Folders), Extents: extents(&b.Extents), Decoded: decoded(&b.Decoded), Shared: ReadShared(&b.Shared), Guesses: guesses(&b.Guesses),
+	}
+	measure(b, &t)
+	return t.Since(Totals{})
 }
 
 // Running returns the status of each of this user's engines, oldest first.

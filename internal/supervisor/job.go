@@ -129,6 +129,7 @@ func (w *supervision) status() stats.Status {
 	status := stats.Status{Notes: []string{}}
 	if w.board != nil {
 		status = stats.Read(w.board)
+		status.Datasets = stats.Merge(status.Datasets, w.before.Datasets, -1)
 		status.Attached -= w.before.Attached
 		status.AttachedPythons -= w.before.AttachedPythons
 		// A daemon's earlier notes matter only if they may be why this job was not served.

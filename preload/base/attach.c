@@ -10,7 +10,7 @@
 
 struct board *board;
 int32_t own_rank = -1, own_worker = -1;
-static bool in_namespace;  // the board came through the socket
+bool in_namespace;
 
 extern int Py_IsInitialized(void) __attribute__((weak));
 

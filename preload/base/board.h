@@ -10,6 +10,9 @@
 // NULL while this process runs without an engine.
 extern struct board *board;
 
+// The board came through the socket.
+extern bool in_namespace;
+
 // What this process is in its job, or -1.
 extern int32_t own_rank, own_worker;
 

@@ -98,7 +98,7 @@ static struct dirent64 *take(struct stream *stream, struct dirent64 *to) {
     return NULL;
 }
 
-WRAP(DIR *, opendir, const char *path) { return opened(NEXT(opendir)(path)); }
+WRAP(DIR *, opendir, const char *path) { return opened(TIMED(LISTS, NEXT(opendir)(path))); }
 WRAP(DIR *, fdopendir, int fd) { return opened(NEXT(fdopendir)(fd)); }
 WRAP(int, closedir, DIR *folder) { return leave(folder), NEXT(closedir)(folder); }
 WRAP(void, rewinddir, DIR *folder) { leave(folder), NEXT(rewinddir)(folder); }
@@ -106,7 +106,7 @@ WRAP(void, rewinddir, DIR *folder) { leave(folder), NEXT(rewinddir)(folder); }
 #define READERS(plain, reentrant)                                                           \
     WRAP(struct dirent64 *, plain, DIR *folder) {                                           \
         struct stream *stream = served(folder);                                             \
-        return stream ? take(stream, &stream->entry) : passed(folder, NEXT(plain)(folder)); \
+        return stream ? take(stream, &stream->entry) : passed(folder, TIMED(LISTS, NEXT(plain)(folder))); \
     }                                                                                       \
     WRAP(int, reentrant, DIR *folder, struct dirent64 *to, struct dirent64 **got) {         \
         struct stream *stream = served(folder);                                             \

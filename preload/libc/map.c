@@ -86,7 +86,7 @@ WRAP(int, mprotect, void *start, size_t length, int protection) {
 
 // Chunks that come later get the job's advice on readahead too.
 static void keep_advice(void *start, int advice) {
-    struct mapping *mapping = LOAD(overlays_wanted) && (unsigned)advice <= MADV_SEQUENTIAL ? mapping_at((uintptr_t)start) : NULL;
+    struct mapping *mapping = LOAD(mappings_count) && (unsigned)advice <= MADV_SEQUENTIAL ? mapping_at((uintptr_t)start) : NULL;
     if (mapping) mapping->advice = advice;
 }
 

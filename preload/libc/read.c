@@ -9,11 +9,18 @@ static bool before_read(struct open_file *file, int fd, int64_t offset, size_t l
     return true;
 }
 
-static ssize_t after_read(struct open_file *file, int fd, int64_t offset, ssize_t got, bool served) {
+// A descriptor that is not followed is mostly a pipe or a socket.
+static struct timing time_read(const struct open_file *file) {
+    return !file ? account_begin(IDLES) : LOAD(file->on_copy) ? (struct timing){0} : account_begin(WAITS_FOR_SOURCE);
+}
+
+static ssize_t after_read(struct open_file *file, int fd, int64_t offset, ssize_t got, bool served, int64_t took) {
     trace_read(fd, offset, got);
     if (file) {
         if (got == 0) file->ended = true;
         usage_add(&file->usage, offset, got);
+        if (!served) file->usage.unreported.took += took;
+        account_reads(file, false);
         if (!served) serving_missed(file, fd, got);
     } else {
         changes_notice();  // this may be a pipe, with word from the process that made a change
@@ -28,11 +35,12 @@ static ssize_t after_read(struct open_file *file, int fd, int64_t offset, ssize_
         int64_t start = offset;                                                                \
         ssize_t got;                                                                           \
         if (may_be_served(file) && serving_read(file, fd, parts, count, start, &got))          \
-            return after_read(file, fd, start, got, true);                                     \
+            return after_read(file, fd, start, got, true, 0);                                  \
         bool inside = file && LOAD(file->on_copy) && before_read(file, fd, start, length);     \
+        struct timing timing = time_read(file);                                                \
         got = pass_on;                                                                         \
         if (inside) gate_leave();                                                              \
-        return after_read(file, fd, start, got, false);                                        \
+        return after_read(file, fd, start, got, false, account_end(&timing));                  \
     }
 
 // A read that is not valid is left for libc to refuse.

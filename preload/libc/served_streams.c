@@ -76,7 +76,9 @@ size_t stream_read(struct open_file *file, FILE *stream, char *to, size_t length
     size_t done = take_items(file, stream, to, length);
     funlockfile(stream);  // a thread may be cancelled in libc's read
     if (done == length) return done;
+    struct timing timing = account_begin(WAITS_FOR_SOURCE);
     size_t rest = plain(to + done, 1, length - done, stream);
+    file->usage.unreported.took += account_end(&timing);
     serving_missed(file, stream->_fileno, rest);
     return done + rest;
 }

@@ -81,7 +81,7 @@ static enum state await_listing(struct key key, int64_t began, enum patience pat
         bool unanswered = state == NONE || (state == LISTED && !slot_is_fresh(slot, began));
         bool waits = patience == TO_THE_END ? moving && slot->flags & BULK : now - began < LISTING_WAIT && (moving || (patience == ASKED && unanswered));
         if (!waits || !board_worth_waiting(now)) return state;
-        SYS(futex, wake_word, FUTEX_WAIT, seen, (&(struct timespec){.tv_nsec = LISTING_WAIT / 4}));
+        TIMED(WAITS_FOR_ENGINE, SYS(futex, wake_word, FUTEX_WAIT, seen, (&(struct timespec){.tv_nsec = LISTING_WAIT / 4})));
     }
 }
 
@@ -164,13 +164,16 @@ bool listing_lacks(int folder, const char *path) {
     name.text[length] = 0;
     if (!same_folder(name.text, &slot)) return false;
     ADD(board->counters[ABSENCES_SERVED], 1);
+    account_look(folder, path, 0, MISSED | FROM_COPY);
     return true;
 }
 
 // Call with libc's result after a stat or the like that began at the given time. The engine is told of those that took a round trip.
 int listing_after_look(int folder, const char *path, int64_t began, int result) {
     if (!board || scouting || !path || (result < 0 && errno != ENOENT)) return result;
-    bool slow = clock_now() - began >= SLOW_LOOK;
+    int64_t took = clock_now() - began;
+    bool slow = took >= SLOW_LOOK;
+    account_look(folder, path, took, result < 0 ? MISSED : 0);
     uint32_t *misses = result < 0 ? misses_like(path) : NULL;
     struct name name;
     if ((result < 0 ? !misses : !slow || fetching_sample) || !path_normalize(&name, folder, path)) return result;

@@ -24,8 +24,12 @@ struct mapping *mapping_at(uintptr_t start) {
 static void forget(struct mapping *mapping, bool still_mapped) {
     struct open_file *file = __atomic_exchange_n(&mapping->file, NULL, __ATOMIC_ACQ_REL);
     if (!file) return;
-    int64_t before = file->usage.bytes;
+    int64_t before = file->usage.bytes, runs_before = file->usage.runs;
     if (!still_mapped || !usage_add_mapping(&file->usage, mapping->start, mapping->length)) file->usage.counting = false;
+    if (file->usage.mapping.start == mapping->start) {
+        account_touched(file, file->usage.bytes - before, file->usage.runs - runs_before, 0);
+        file->usage.mapping.start = 0;
+    }
     if (file->serving.start == mapping->start) overlays_count_use(file, file->usage.bytes - before);
     STORE(mapping->start, 0);
     ADD(mappings_count, -1);
@@ -52,6 +56,7 @@ bool mapping_add(struct open_file *file, void *start, size_t length) {
         mapping->length = length, mapping->advice = MADV_NORMAL;
         STORE(mapping->file, file);
         ADD(mappings_count, 1);
+        account_mapped(file, start, length);
         return true;
     }
     return false;

@@ -28,7 +28,7 @@ enum state family_state(const struct name *name) {
 
 static enum state wait_for(enum event_kind kind, struct opening *opening, struct slot *slot) {
     int64_t began = clock_now();
-    enum state state = slot_ask(kind, kind == DAMAGED ? slot->serial : 0, &opening->name, slot);
+    enum state state = TIMED(WAITS_FOR_ENGINE, slot_ask(kind, kind == DAMAGED ? slot->serial : 0, &opening->name, slot));
     if (state == NONE || state == COPY || state == SOURCE) {
         opening->waited |= state == NONE || slot->flags & LATE;
         if (!scouting) ADD(board->counters[OPEN_WAIT], clock_now() - began);
@@ -40,7 +40,7 @@ static enum state wait_for(enum event_kind kind, struct opening *opening, struct
 // The wait fetches nothing, so it counts as neither late nor missed.
 static enum state existing_copy(const struct name *name, struct slot *slot) {
     if (LOAD(board->no_copies) || !path_may_be_data(name)) return NONE;
-    return slot_ask(ASK, UNKNOWN, name, slot);
+    return TIMED(WAITS_FOR_ENGINE, slot_ask(ASK, UNKNOWN, name, slot));
 }
 
 // The state of a file that is about to be read. DATA means data for which no answer came in time.
@@ -138,6 +138,7 @@ static int redirect(struct opening *opening, int folder, const char *path, int f
 }
 
 static void tell(const struct opening *opening, int how, int fd) {
+    account_call();
     ring_post(OPENED, how | (fetching_sample ? IN_SAMPLE : 0), fd, opening->name.text, opening->name.length);
     if (board_in_mode(fetching_sample ? TRACING : TRACING | GUESSING)) trace_reads(fd, opening->name.key.low);
 }
@@ -173,14 +174,14 @@ static void before_write_open(struct opening *opening, int folder, const char *p
 
 // Returns a descriptor for the file's copy, or -1 if the call is to be passed on and redirect_after_open called.
 int redirect_before_open(struct opening *opening, int folder, const char *path, int flags) {
-    opening->purpose = UNWATCHED, opening->size = 0;
+    opening->purpose = UNWATCHED, opening->size = opening->timing.began = 0;
     if (!board || scouting || !path) return -1;
     changes_notice();
     if ((flags & O_ACCMODE) != O_RDONLY || flags & (O_TRUNC | O_CREAT)) return before_write_open(opening, folder, path, flags), -1;
     if (flags & ~PLAIN_FLAGS || !path_normalize(&opening->name, folder, path)) return -1;
     int fd = redirect(opening, folder, path, flags);
     if (fd >= 0 && opening->code) {
-        tell(opening, UNKNOWN, fd);
+        tell(opening, UNKNOWN | FROM_COPY, fd);
     } else if (fd >= 0) {
         redirect_report(opening, opening->waited ? LATES : HITS, FROM_COPY, fd);
         usage_begin(fd, &opening->name, opening->size);
@@ -189,6 +190,7 @@ int redirect_before_open(struct opening *opening, int folder, const char *path, 
     } else if (opening->state != IGNORE) {
         opening->purpose = READING;
     }
+    if (opening->purpose != UNWATCHED && opening->state != LOCAL) opening->timing = account_begin(WAITS_FOR_SOURCE);
     return fd;
 }
 
@@ -217,6 +219,7 @@ static bool counts_as_hit(int fd) {
 }
 
 void redirect_after_open(struct opening *opening, int fd) {
+    account_end(&opening->timing);
     trace_reads(fd, 0);
     if (fd < 0) return;
     file_closing(fd);  // whatever had this number was closed unseen

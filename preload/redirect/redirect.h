@@ -11,12 +11,22 @@
 // Reading a small file to its end, just after opening it, is not to cost a look at the source.
 #define GRACE (SECOND / 10)
 
+// What a thread spends time on. The last three count only for a process's main thread.
+enum spending { WAITS_FOR_ENGINE, WAITS_FOR_SOURCE, LISTS, IDLES, SLEEPS };
+
+struct timing {
+    int64_t began;  // 0 if it is not counted
+    enum spending what;
+    bool main;
+};
+
 // One call to open, from before it is passed on until after.
 struct opening {
     enum { UNWATCHED, WATCHED, READING, WRITING } purpose;
     enum state state;
     bool waited, warm, code;
     int64_t size;  // of a file whose use may be worth reporting, UNKNOWN_SIZE, or else 0
+    struct timing timing;
     struct name name;
 };
 
@@ -27,6 +37,9 @@ struct usage {
     int64_t size;      // or UNKNOWN_SIZE
     int64_t position;  // the descriptor's offset, as far as the wrappers have seen
     int64_t bytes, runs, run_end, farthest;
+    // For the summary: its reads since the last report, and its latest mapping with what had been touched at the last look.
+    struct unreported { int64_t bytes, runs, served, took, since; } unreported;
+    struct latest_mapping { uintptr_t start; int64_t length, bytes, runs; } mapping;
 };
 
 // What is known of an open at the source, whose reads and mappings may be served from extents.
@@ -93,6 +106,27 @@ int object_open_for_scout(const char *name, int64_t most_at_source);
 // redirect/stalls.c
 extern int samples_under_way;  // on all threads
 void stall_record(const struct name *name);
+
+// redirect/account.c
+struct timing account_begin(enum spending what);
+int64_t account_end(struct timing *timing);
+void account_call(void);
+void account_look(int folder, const char *path, int64_t took, int how);
+void account_reads(struct open_file *file, bool at_end);
+void account_mapped(struct open_file *file, void *start, size_t length);
+void account_touched(struct open_file *file, int64_t bytes, int64_t runs, int64_t samples);
+void account_made(int64_t samples, int64_t time);
+void account_received(void);
+void account_close(void);
+
+// Has the value of the call, whose time it counts.
+#define TIMED(what, call)                           \
+    ({                                              \
+        struct timing timing = account_begin(what); \
+        __auto_type timed = call;                   \
+        account_end(&timing);                       \
+        timed;                                      \
+    })
 
 // redirect/files.c
 extern int files_end;  // no descriptor at or above this has an open_file

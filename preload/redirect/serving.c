@@ -55,7 +55,7 @@ bool serving_begin(struct open_file *file, int fd, int holding_flags) {
     struct extent entry;
     bool listed = serving_entry(file, &entry);
     if (LOAD(serving->state) == SERVABLE && announce(file, fd, holding_flags) && !listed && !LOAD(board->no_copies))
-        extent_await_file(serving->version);
+        TIMED(WAITS_FOR_ENGINE, (extent_await_file(serving->version), 0));
     return LOAD(serving->state) == SERVABLE;
 }
 
@@ -132,7 +132,7 @@ static int64_t read_extents(const struct extent *entry, char *to, int64_t length
 }
 
 // Fills the parts up to a length, from the source where extents fail. Returns the bytes read, or minus the error number.
-static int64_t read_parts(const struct extent *entry, int fd, const struct iovec *part, int64_t length, int64_t offset) {
+static int64_t read_parts(struct open_file *file, const struct extent *entry, int fd, const struct iovec *part, int64_t length, int64_t offset) {
     int64_t done = 0, served = 0, rest = 0;
     for (; done < length; part++) {
         int64_t wanted = part->iov_len < (uint64_t)(length - done) ? (int64_t)part->iov_len : length - done;
@@ -142,7 +142,7 @@ static int64_t read_parts(const struct extent *entry, int fd, const struct iovec
         if (got + rest < wanted) break;
     }
     ADD(board->counters[served ? SERVED_READS : UNSERVED_READS], 1);
-    ADD(board->counters[SERVED_BYTES], served);
+    ADD(board->counters[SERVED_BYTES], served), file->usage.unreported.served += served;
     if (done > served) ADD(board->counters[UNSERVED_BYTES], done - served);
     return done ? done : rest;
 }
@@ -157,7 +157,7 @@ bool serving_read(struct open_file *file, int fd, const struct iovec *parts, int
     if (length > file->source.size - start) length = file->source.size - start;
     // One seek claims the bytes, so that those who share the offset get different ones, as from the kernel.
     if (offset == OWN_OFFSET && (start = SYS(lseek, fd, length, SEEK_CUR) - length) < 0) return false;
-    int64_t done = read_parts(&entry, fd, parts, length, start);
+    int64_t done = read_parts(file, &entry, fd, parts, length, start);
     if (offset == OWN_OFFSET && done < length) SYS(lseek, fd, (done > 0 ? done : 0) - length, SEEK_CUR);
     if (done < 0) errno = -done;
     *got = done < 0 ? -1 : done;

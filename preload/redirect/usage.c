@@ -20,8 +20,8 @@ void usage_begin(int fd, const struct name *name, int64_t size) {
 void usage_add(struct usage *usage, int64_t offset, int64_t length) {
     if (!usage->counting || length <= 0) return;
     if (offset == OWN_OFFSET) offset = usage->position, usage->position += length;
-    if (offset != usage->run_end) ADD(usage->runs, 1);
-    ADD(usage->bytes, length);
+    if (offset != usage->run_end) ADD(usage->runs, 1), usage->unreported.runs++;
+    ADD(usage->bytes, length), usage->unreported.bytes += length;
     usage->run_end = offset + length;
     if (usage->run_end > usage->farthest) usage->farthest = usage->run_end;
 }
@@ -70,6 +70,7 @@ void usage_set_size(struct usage *usage, int64_t size) {
 void usage_report(struct open_file *file) {
     struct usage *usage = &file->usage;
     if (!usage->counting || scouting) return;
+    account_reads(file, true);
     usage->counting = false;
     serving_report(file, -1, true);
     bool large = usage->size != UNKNOWN_SIZE || usage->farthest > SMALL_FILE_LIMIT;
@@ -80,6 +81,7 @@ void usage_report(struct open_file *file) {
 // Reports the files that are still open, and were never mapped, as the process ends. Mappings that chunks may cover are counted.
 __attribute__((destructor)) void usage_report_all(void) {
     if (!LOAD(files_end) || !files_are_own()) return;
+    account_close();
     struct open_file *file;
     for (int cursor = 0; LOAD(overlays_wanted) && !scouting && (file = file_next(&cursor));) {
         struct usage left = {.counting = true};
@@ -100,6 +102,7 @@ static void after_fork(void) {
     for (int cursor = 0; (file = file_next(&cursor));) {
         if (!file->usage.counting) continue;
         start_over(&file->usage), file->usage.inherited = true;
+        file->usage.unreported = (struct unreported){0}, file->usage.mapping.bytes = file->usage.mapping.runs = 0;
         file->serving.reported_bytes = file->serving.reported_runs = file->serving.touched = 0;
     }
 }

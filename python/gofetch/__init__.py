@@ -5,7 +5,8 @@ have no PyTorch DataLoader. docs/python.md has examples. `gofetch.device`, which
 """
 
 from ._api import GoFetchError, Range, announce, enable
+from ._metrics.summary import stats
 from ._shuffle import ShuffleBuffer
 
-__all__ = ["GoFetchError", "Range", "ShuffleBuffer", "announce", "enable"]
+__all__ = ["GoFetchError", "Range", "ShuffleBuffer", "announce", "enable", "stats"]
 __version__ = "0.1.0"

@@ -31,7 +31,8 @@ def test_the_verdict_names_what_binds_a_job(work, mount, blobs, bound, advice, f
     verdict = run.summary["verdict"]
     assert verdict["bound"] == bound, run.stderr
     assert f"gofetch: bound by {bound}: {verdict['evidence']}" in run.own_lines
-    assert advice is None or any(advice in line for line in run.own_lines if line.startswith("gofetch: advice: "))
+    assert advice is None or any(advice in line for line in verdict["advice"])
+    assert run.own_lines[-1] == "gofetch: next step: " + verdict["next_step"]
 
 
 def test_observing_changes_nothing(work, mount, blobs):
@@ -43,7 +44,7 @@ def test_observing_changes_nothing(work, mount, blobs):
     assert not work.cache.exists()
     assert (run.summary["misses"], run.summary["opens"], run.summary["bytes_warmed"]) == (96, 96, 0)
     assert run.summary["verdict"]["bound"] == "latency" and run.summary["verdict"]["gain"] > 1.5
-    assert any("with GoFetch the loop would run about" in line for line in run.own_lines)
+    assert any("with GoFetch it would take about" in line for line in run.own_lines)
 
 
 @full

@@ -33,6 +33,10 @@ type Verdict struct {
 	PerBatch PerBatch `json:"seconds_per_batch"`
 	// Gain estimates the loop's speed with GoFetch over its speed without, and is 0 where there is no estimate.
 	Gain float64 `json:"gain"`
+	// JobGain is the same for the whole job, from its first use of data or of remote code to its end.
+	JobGain float64 `json:"job_gain"`
+	// Next is the one step that would help most.
+	Next string `json:"next_step"`
 }
 
 // PerBatch is the seconds that each stage needs for a batch. The workers' stages are divided among them.
@@ -53,6 +57,7 @@ const (
 type spent struct {
 	*stats.Status
 	loop    float64
+	span    float64 // by the clock: of the loops, or with none of all reading
 	waited  float64 // share of the loop, leaving out the wait for each epoch's first batch
 	ranks   float64 // loops that ran at once
 	workers float64 // for each loop, or 0 if it makes its own samples
@@ -66,6 +71,10 @@ func account(s *stats.Status) spent {
 	if s.FirstWaitSeconds > a.loop/2 { // epochs of a few batches are little else
 		a.waited = s.WaitShare
 	}
+	a.span = s.LoopSeconds
+	if s.Batches == 0 {
+		a.span = s.Job.ReadingSeconds
+	}
 	a.ranks = max(math.Round(stats.Ratio(a.loop, s.LoopSeconds)), 1)
 	if a.workers = stats.Ratio(s.WorkerSeconds, a.loop); a.workers < 0.5 {
 		a.workers = 0
@@ -77,6 +86,8 @@ func account(s *stats.Status) spent {
 	if insideFiles := s.Opens < s.Samples/2 && s.BytesWarmed+s.Misses > 0; insideFiles || 50*s.Misses > s.Opens {
 		a.storage = blocked
 	}
+	// So it is if the worker waited for threads of its own, which waited for storage.
+	a.storage = max(a.storage, min(blocked, s.SampleSeconds*stats.Ratio(s.Job.WaitingSeconds, s.Job.WaitingSeconds+s.Job.DecodingSeconds)))
 	a.decoding = s.SampleSeconds - a.storage
 	return a
 }
@@ -84,18 +95,25 @@ func account(s *stats.Status) spent {
 // Judge gives the verdict on a run, or on a window of one.
 func Judge(s stats.Status) Verdict {
 	a, v := account(&s), Verdict{Advice: []string{}}
-	if s.Batches < leastJudged || s.StepSeconds <= 0 {
-		return v
+	if v.Gain, v.JobGain = a.gains(); s.Batches >= leastJudged && s.StepSeconds > 0 {
+		a.judgeLoop(&v)
+	} else if s.Batches == 0 {
+		a.judgeWithoutLoop(&v)
 	}
+	v.Next = a.nextStep(&v)
+	return v
+}
+
+func (a spent) judgeLoop(v *Verdict) {
+	s := a.Status
 	batches, makers := float64(s.Batches), max(a.workers, 1)
 	v.PerBatch = PerBatch{
 		Storage: a.storage / makers / batches, Decoding: a.decoding / makers / batches,
 		Transfer: s.TransferSeconds / batches, Compute: max(s.StepSeconds-s.CopySeconds(), 0) / batches,
 	}
 	v.Bound = a.bound(v.PerBatch)
-	v.Evidence, v.Gain = a.evidence(v), a.gain(v.Bound)
-	v.Advice = append(v.Advice, a.advice(v)...)
-	return v
+	v.Evidence = a.evidence(*v)
+	v.Advice = append(v.Advice, a.advice(*v)...)
 }
 
 func (a spent) bound(each PerBatch) Bound {
@@ -129,24 +147,24 @@ func (a spent) meanFile() float64 {
 // readRate is the bytes a second that came from the source.
 func (a spent) readRate() float64 {
 	if a.Observing != 0 {
-		return stats.Ratio(a.meanFile()*float64(min(a.Misses, a.DistinctFiles)), a.LoopSeconds)
+		return stats.Ratio(a.meanFile()*float64(min(a.Misses, a.DistinctFiles)), a.span)
 	}
-	if a.Fetches == 0 { // files that stay open are warmed without fetches
-		return stats.Ratio(float64(a.BytesWarmed), a.LoopSeconds)
+	if a.Fetches == 0 { // files that stay open are warmed or cut into chunks without fetches
+		return stats.Ratio(float64(a.BytesWarmed+a.BytesFetched), a.span)
 	}
-	return stats.Ratio(float64(a.FetchBytes), a.LoopSeconds)
+	return stats.Ratio(float64(a.FetchBytes), a.span)
 }
 
 func (a spent) meanFetch() float64 { return stats.Ratio(a.FetchSeconds, float64(a.Fetches)) }
 
-func (a spent) inFlight() float64 { return stats.Ratio(a.FetchSeconds, a.LoopSeconds) }
+func (a spent) inFlight() float64 { return stats.Ratio(a.FetchSeconds, a.span) }
 
 // linkIsFull tells bandwidth from latency: would more requests at once only queue?
 func (a spent) linkIsFull() bool {
 	const smallFile, largeFile = 8 << 10, 512 << 10
 	switch {
 	case a.Observing != 0:
-		return a.SourceRate > 0 && float64(a.SourceRate) < 2*a.meanFile()*stats.Ratio(float64(a.Misses), a.LoopSeconds)
+		return a.SourceRate > 0 && float64(a.SourceRate) < 2*a.meanFile()*stats.Ratio(float64(a.Misses), a.span)
 	case a.capped():
 		return true
 	case a.Fetches == 0:
@@ -161,6 +179,9 @@ func (a spent) linkIsFull() bool {
 
 // capped reports whether --max-bandwidth was the limit, allowing for the time when nothing was to be fetched.
 func (a spent) capped() bool {
+	if a.Batches == 0 {
+		return a.MaxBandwidth > 0 && a.readRate()*a.span > 0.7*float64(a.MaxBandwidth)*a.Job.WaitingSeconds
+	}
 	return a.MaxBandwidth > 0 && a.readRate()*a.loop > 0.7*float64(a.MaxBandwidth)*a.WaitSeconds
 }
 

@@ -8,45 +8,63 @@ import (
 // byte that is copied, with the mount's own part, and for each epoch's scout.
 const engineFileCost, engineByteCost, scoutCost = 600e-6, 1.5e-9, 0.1
 
-func (a spent) gain(bound Bound) float64 {
+const (
+	// Noticeable is the factor by which a gain or a loss must differ from 1 to be more than the model's noise.
+	Noticeable = 1.1
+	// No gain is given for less than shortestJob seconds, or if more than mostUnknown of the time or the events are unaccounted for.
+	shortestJob, mostUnknown = 0.2, 0.1
+)
+
+// NoGain says why there is no estimate of the gain, and is empty if there is one.
+func NoGain(t *stats.Totals) string {
+	switch {
+	case t.Job.Seconds < shortestJob:
+		return "the job hardly used any data"
+	case float64(t.EventsDropped) > mostUnknown*float64(t.Opens)+100:
+		return "the engine missed too many of the job's reads"
+	case t.Observing != 0 && t.Planned == 0 && t.Job.WaitingSeconds > (Noticeable-1)*t.Job.Seconds:
+		return "the order of the job's reads could not be read, and only a real run shows how well it can be guessed"
+	case t.Observing == 0 && t.Job.UnpricedSeconds > mostUnknown*t.Job.Seconds:
+		return "reads at the source have not been measured"
+	}
+	return ""
+}
+
+// gains are those of the loops and of the whole job.
+func (a spent) gains() (loop, job float64) {
+	if NoGain(&a.Totals) != "" {
+		return 0, 0
+	}
+	whole, inLoops := a.Job.Seconds, a.LoopSeconds+a.StartSeconds
+	if a.Batches < leastJudged {
+		inLoops = 0
+	}
 	if a.Observing != 0 {
-		return max(stats.Ratio(a.loop+a.StartSeconds, a.loopWithGoFetch()+a.StartSeconds), 1)
+		saved := a.wouldSave()
+		return stats.Ratio(inLoops, max(inLoops-saved, a.StepSeconds/a.ranks)), whole / max(whole-saved, whole/1000)
 	}
-	if a.Fetches == 0 || bound == ByBandwidth {
-		return 0 // fetches that queued say nothing of what a lone read would have cost
-	}
-	return max(stats.Ratio(a.loopWithout()+a.StartSeconds, a.loop+a.StartSeconds), 1)
+	return max(stats.Ratio(inLoops+a.Job.SavedInLoopsSeconds, inLoops), 0), max(whole+a.Job.SavedSeconds, whole/1000) / whole
 }
 
-// loopWithout has the job read each fetched file itself, as quickly as the engine's quickest fetch. It errs low.
-func (a spent) loopWithout() float64 {
-	reading := a.storage - min(a.OpenWaitSeconds, a.storage) + float64(max(a.Fetches-a.Wasted, 0))*a.FetchFloorSeconds
-	if a.workers == 0 {
-		return a.StepSeconds + a.decoding + reading
+// wouldSave takes an observed job's wait for data away, as far as the source and the cores allow.
+func (a spent) wouldSave() float64 {
+	if a.Planned == 0 {
+		return 0
 	}
-	return (a.decoding - a.SampleQueuedSeconds + reading) / a.workers
-}
-
-// loopWithGoFetch takes the wait for storage away, and finds what limits an observed job next.
-func (a spent) loopWithGoFetch() float64 {
-	if a.Planned == 0 || a.SampleSeconds == 0 {
-		return a.loop // nothing predicted its reads
+	span := a.Job.ReadingSeconds
+	if a.Batches >= leastJudged {
+		span = a.LoopSeconds
 	}
 	files := float64(min(a.Misses, a.DistinctFiles))
 	bytes := files * a.meanFile()
-	making := a.decoding // with its wait for a core: whatever else runs here will go on running
-	pipeline := a.StepSeconds + making
-	if a.workers > 0 {
-		pipeline = max(a.StepSeconds+a.HandoverSeconds, making/a.workers)
-	}
 	busy := a.SampleCPUSeconds + a.LoopCPUSeconds + files*engineFileCost + bytes*engineByteCost + float64(a.Epochs)*scoutCost
-	pipeline = max(pipeline, stats.Ratio(busy, a.Cores)*a.ranks)
+	fed := max(span-a.Job.WaitingSeconds, a.StepSeconds/a.ranks, stats.Ratio(busy, a.Cores))
 
 	// Each file still comes from the source once, while the job makes that share of its reads.
 	source := stats.Ratio(bytes, float64(a.SourceRate))
 	source = max(source, stats.Ratio(bytes, float64(a.MaxBandwidth)))
 	source = max(source, stats.Ratio(files*stats.Ratio(a.storage, float64(a.Misses)), float64(a.MaxInflight)))
-	first := stats.Ratio(files, float64(a.Opens))
+	first := min(stats.Ratio(files, float64(a.Opens)), 1)
 	// An epoch's first batch comes before its plan, so half of the wait for it is taken to stay.
-	return max(first*pipeline, source*a.ranks) + (1-first)*pipeline + a.FirstWaitSeconds/2
+	return max(span-max(first*fed, source)-(1-first)*fed-a.FirstWaitSeconds/a.ranks/2, 0)
 }

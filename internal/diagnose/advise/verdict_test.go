@@ -27,6 +27,7 @@ func judged(wait float64, change func(*stats.Status)) Verdict {
 
 func observedCold(s *stats.Status) {
 	s.Observing, s.Hits, s.Misses, s.SampleSeconds, s.FileBytes = 1, 0, 1000, 20, 100_000
+	s.Job = stats.JobTotals{Seconds: 10, ReadingSeconds: 10, WaitingSeconds: 8}
 }
 
 func TestVerdictsAndAdvice(t *testing.T) {
@@ -65,11 +66,11 @@ func TestVerdictsAndAdvice(t *testing.T) {
 
 func TestAnObservedJobGainsUpToItsNextLimit(t *testing.T) {
 	for want, change := range map[float64]func(*stats.Status){
-		5:   func(*stats.Status) {},                           // the step
-		2:   func(s *stats.Status) { s.SourceRate = 20e6 },    // the link
-		2.5: func(s *stats.Status) { s.SampleCPUSeconds = 8 }, // the workers
-		4:   func(s *stats.Status) { s.Cores = 1.14 },         // the cores
-		1:   func(s *stats.Status) { s.Planned = 0 },          // no order to read
+		5:   func(*stats.Status) {},                                                    // the step
+		2:   func(s *stats.Status) { s.SourceRate = 20e6 },                             // the link
+		2.5: func(s *stats.Status) { s.SampleCPUSeconds, s.Job.WaitingSeconds = 8, 6 }, // the workers
+		4:   func(s *stats.Status) { s.Cores = 1.14 },                                  // the cores
+		0:   func(s *stats.Status) { s.Planned = 0 },                                   // no order to read, so no claim
 	} {
 		if got := judged(8, func(s *stats.Status) { observedCold(s); change(s) }).Gain; math.Abs(got-want) > 0.05*want {
 			t.Errorf("the gain is %g, not %g", got, want)
@@ -81,10 +82,10 @@ func TestAnObservedJobGainsUpToItsNextLimit(t *testing.T) {
 func TestAnyCountersGiveAVerdictThatCanBeSaved(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		v := judged(1, func(s *stats.Status) {
-			for _, x := range []*float64{&s.WaitSeconds, &s.StepSeconds, &s.FirstWaitSeconds, &s.LoopSeconds, &s.WorkerSeconds, &s.SampleSeconds, &s.SampleCPUSeconds, &s.SampleQueuedSeconds, &s.OpenWaitSeconds, &s.FetchSeconds, &s.Cores} {
+			for _, x := range []*float64{&s.WaitSeconds, &s.StepSeconds, &s.FirstWaitSeconds, &s.LoopSeconds, &s.WorkerSeconds, &s.SampleSeconds, &s.SampleCPUSeconds, &s.SampleQueuedSeconds, &s.OpenWaitSeconds, &s.FetchSeconds, &s.Cores, &s.Job.Seconds, &s.Job.ReadingSeconds, &s.Job.WaitingSeconds, &s.Job.DecodingSeconds, &s.Job.SavedSeconds} {
 				*x = rapid.SampledFrom([]float64{0, 0.001, 1, 50}).Draw(t, "seconds")
 			}
-			for _, n := range []*int64{&s.Samples, &s.Hits, &s.Misses, &s.Fetches, &s.FetchBytes, &s.Observing, &s.SourceRate, &s.FileBytes, &s.PageableBytes, &s.LinkRate, &s.Epochs} {
+			for _, n := range []*int64{&s.Batches, &s.Samples, &s.Hits, &s.Misses, &s.Fetches, &s.FetchBytes, &s.Observing, &s.SourceRate, &s.FileBytes, &s.PageableBytes, &s.LinkRate, &s.Epochs} {
 				*n = rapid.SampledFrom([]int64{0, 1, 1e6}).Draw(t, "count")
 			}
 		})

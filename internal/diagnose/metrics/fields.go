@@ -70,3 +70,12 @@ func fieldsOf(holder reflect.Type, outer field) (all []field) {
 	}
 	return all
 }
+
+// Numbers returns all of a status's, by their names.
+func Numbers(s *stats.Status) map[string]float64 {
+	all := map[string]float64{}
+	for _, f := range fields() {
+		all[f.name] = f.get(s)
+	}
+	return all
+}

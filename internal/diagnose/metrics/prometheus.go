@@ -56,10 +56,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	for over, status := range map[string]stats.Status{"window": window, "run": total} {
-		verdict := advise.Judge(status).Bound
+		verdict := advise.Judge(status)
+		send("job_gain", "How many times longer the job would take without GoFetch, or 0 if that is not known.", prometheus.GaugeValue, verdict.JobGain, prometheus.Labels{"over": over})
 		for _, bound := range advise.Bounds() {
 			is := 0.0
-			if bound == verdict {
+			if bound == verdict.Bound {
 				is = 1
 			}
 			send("bound", "1 for what limits the job.", prometheus.GaugeValue, is, prometheus.Labels{"over": over, "by": string(bound)})

@@ -87,9 +87,14 @@ func percent(share float64) string {
 
 func (s Summary) section() section {
 	v := s.Verdict
-	out := section{Heading: "A run with no verdict", Subject: s.Command, Evidence: "too few batches came from a PyTorch DataLoader to tell what limits it", Folded: true}
+	out := section{Heading: "A run with no verdict", Subject: s.Command, Evidence: "it was too short to tell what limits it", Folded: true}
 	if v.Bound != advise.Unjudged {
 		out.Heading, out.Evidence, out.Advice = "Bound by "+string(v.Bound), v.Evidence, v.Advice
+	}
+	if v.Next != "" && !slices.Contains(out.Advice, v.Next) {
+		out.Advice = slices.Concat([]string{"next step: " + v.Next}, out.Advice)
+	}
+	if v.PerBatch != (advise.PerBatch{}) {
 		stage := func(name string, seconds float64, bounds ...advise.Bound) bar {
 			return bar{name, advise.Span(seconds), seconds, slices.Contains(bounds, v.Bound)}
 		}
@@ -98,7 +103,7 @@ func (s Summary) section() section {
 			stage("transfer", v.PerBatch.Transfer, advise.ByTransfer), stage("compute", v.PerBatch.Compute, advise.ByCompute),
 		}}.layOut()}
 	}
-	out.Notes = slices.DeleteFunc(slices.Concat([]string{s.gain()}, s.totalsLines(), s.Notes), func(note string) bool { return note == "" })
+	out.Notes = slices.Concat(s.timeLines(), s.totalsLines(), s.Notes)
 	if s.ExitStatus != 0 {
 		out.Notes = append(out.Notes, fmt.Sprintf("the job ended with status %d", s.ExitStatus))
 	}
@@ -109,7 +114,9 @@ func (s Summary) section() section {
 	if s.Opens > 0 {
 		out.Figures = append(out.Figures, [2]string{Percent(s.HitRate), "of opens were local"})
 	}
-	if s.Observing != 0 && v.Gain > 0 {
+	if v.JobGain > 0 {
+		out.Figures = append(out.Figures, [2]string{fmt.Sprintf("%.1f×", v.JobGain), "estimated gain"})
+	} else if s.Observing != 0 && v.Gain > 0 { // a summary of an earlier release
 		out.Figures = append(out.Figures, [2]string{fmt.Sprintf("%.1f×", v.Gain), "estimated gain"})
 	}
 	out.Charts, out.Table = s.charts(), s.table()

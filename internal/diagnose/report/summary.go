@@ -2,8 +2,10 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -24,12 +26,16 @@ type Summary struct {
 	CacheDir   string  `json:"cache_dir"`
 	Command    string  `json:"command"`
 	stats.Totals
+	Stages advise.Stages `json:"stages"`
+	stats.Data
 	// Reason says why nothing was prefetched, and is empty if something was.
 	Reason string   `json:"reason"`
 	Notes  []string `json:"notes"`
 
 	Verdict  advise.Verdict  `json:"verdict"`
 	Timeline []metrics.Point `json:"timeline"`
+
+	status stats.Status
 }
 
 const containerHint = "a container needs LD_PRELOAD, PYTHONPATH, GOFETCH_BOARD, GoFetch's folder and this machine's network"
@@ -38,6 +44,8 @@ const containerHint = "a container needs LD_PRELOAD, PYTHONPATH, GOFETCH_BOARD, 
 func Summarize(status stats.Status, exitStatus int, seconds float64) Summary {
 	s := Summary{Version: 1, ExitStatus: exitStatus, Seconds: seconds, CacheDir: status.CacheDir, Totals: status.Totals, Notes: status.Notes}
 	s.Command, s.Verdict = status.Command, advise.Judge(status)
+	s.status, s.Stages = status, advise.Divide(&status.Totals, seconds)
+	s.Data = stats.Data{Datasets: append([]stats.Dataset{}, status.Datasets...), Sources: append([]stats.Source{}, status.Sources...)}
 	switch {
 	case status.Failure != "":
 		s.Reason = status.Failure
@@ -67,64 +75,100 @@ func Summarize(status stats.Status, exitStatus int, seconds float64) Summary {
 
 // Print writes the summary's few lines.
 func (s Summary) Print(w io.Writer) {
-	for _, line := range slices.Concat(s.totalsLines(), s.verdictLines(), s.Notes) {
+	lines := slices.Concat(s.timeLines(), s.totalsLines())
+	if s.Verdict.Bound != advise.Unjudged {
+		lines = append(lines, fmt.Sprintf("bound by %s: %s", s.Verdict.Bound, s.Verdict.Evidence))
+	}
+	if lines = append(lines, s.Notes...); s.Verdict.Next != "" {
+		lines = append(lines, "next step: "+s.Verdict.Next)
+	}
+	for _, line := range lines {
 		fmt.Fprintln(w, "gofetch:", escape.Text(line))
 	}
 }
 
-func (s Summary) totalsLines() []string {
-	var lines []string
+// timeLines say where the time went and what GoFetch changed, unless the job was too brief for either to matter.
+func (s Summary) timeLines() []string {
+	if s.Job.Seconds == 0 || s.Reason != "" && s.Batches == 0 && s.Job.Seconds < 1 {
+		return nil
+	}
+	var parts []string
+	for _, stage := range []struct {
+		name    string
+		seconds float64
+	}{
+		{"start-up", s.Stages.Startup}, {"listing", s.Stages.Listing}, {"waiting for data", s.Stages.Waiting},
+		{"decoding", s.Stages.Decoding}, {"computing", s.Stages.Computing},
+	} {
+		parts = append(parts, clock(stage.seconds)+" "+stage.name)
+	}
+	line := fmt.Sprintf("ran %s: %s", clock(s.Seconds), strings.Join(parts, ", "))
+	if s.EngineRestarts > 0 {
+		line += fmt.Sprintf("; engine restarts: %d", s.EngineRestarts)
+	}
+	if s.Reason != "" && s.Observing == 0 && (s.Verdict.JobGain == 0 || s.Verdict.JobGain > 1/advise.Noticeable) {
+		return []string{line}
+	}
+	return []string{line, s.gain()}
+}
+
+func (s Summary) totalsLines() (lines []string) {
 	if s.Reason != "" {
 		lines = append(lines, "nothing was prefetched: "+s.Reason)
-	} else {
-		if s.Opens > 0 {
-			lines = append(lines, fmt.Sprintf("%s of %s opens found their data local (%s waited for it, %s went to the source)",
-				Percent(s.HitRate), humanize.Comma(s.Opens), humanize.Comma(s.Late), humanize.Comma(s.Misses)))
-		}
-		if moved := s.moved(); moved != "" {
-			lines = append(lines, moved)
-		}
-		lines = append(lines, s.extentLines()...)
 	}
-	lines = slices.Concat(lines, s.guessLines(), s.sharedLines(), s.decodedLines())
-	if s.Batches > 0 {
-		lines = append(lines, fmt.Sprintf("the loop waited %.1f s for %s batches, in a run of %.1f s", s.WaitSeconds, humanize.Comma(s.Batches), s.Seconds))
+	if s.Reason == "" || s.timeLines() != nil {
+		lines = append(lines, s.datasetLines()...)
 	}
-	if s.EngineRestarts > 0 {
-		lines[len(lines)-1] += fmt.Sprintf("; engine restarts: %d", s.EngineRestarts)
+	if help := slices.Concat(s.moved(), s.guessLines()); len(help) > 0 && s.Reason == "" {
+		lines = append(lines, strings.Join(help, "; "))
 	}
-	return lines
+	return slices.Concat(lines, s.sharedLines(), s.decodedLines())
 }
 
-func (s Summary) verdictLines() (lines []string) {
-	if s.Verdict.Bound != advise.Unjudged {
-		lines = append(lines, fmt.Sprintf("bound by %s: %s", s.Verdict.Bound, s.Verdict.Evidence))
-	}
-	if gain := s.gain(); gain != "" {
-		lines = append(lines, gain)
-	}
-	for _, advice := range s.Verdict.Advice {
-		lines = append(lines, "advice: "+advice)
-	}
-	return lines
-}
-
-// gain says what GoFetch gained or would gain, if there is something to say.
+// gain says what GoFetch gained or cost, or would gain.
 func (s Summary) gain() string {
-	const noticeable = 1.1
-	gain := s.Verdict.Gain
-	switch {
-	case s.Observing == 0 && gain < noticeable:
-		return ""
-	case s.Observing == 0:
-		return fmt.Sprintf("without GoFetch the loop would have taken about %g times as long", rounded(gain))
-	case gain == 0:
-		return "the gain cannot be estimated, since too few batches came from a PyTorch DataLoader"
-	case gain < noticeable:
-		return "prefetching would gain this run less than 10%"
+	gain := s.Verdict.JobGain
+	if gain == 0 {
+		return "the gain is not estimated: " + cmp.Or(advise.NoGain(&s.Totals), "the summary is of an earlier release")
 	}
-	return fmt.Sprintf("with GoFetch the loop would run about %g times as fast, and this run would take about %s",
-		rounded(gain), advise.Span(s.Seconds-min(s.LoopSeconds+s.StartSeconds, s.Seconds)*(1-1/gain)))
+	job := min(s.Job.Seconds, s.Seconds)
+	// Start-up on local disk is the same either way, and can be most of a short command.
+	span := ""
+	if s.Seconds > advise.Noticeable*job {
+		span = " after start-up"
+	}
+	switch {
+	case s.Observing != 0 && gain < advise.Noticeable:
+		return "GoFetch would gain this job less than 10%"
+	case s.Observing != 0:
+		return fmt.Sprintf("with GoFetch it would take about %s, and be %g times as fast%s", rough(s.Seconds-job+job/gain), rounded(gain), span)
+	case gain >= advise.Noticeable:
+		return fmt.Sprintf("without GoFetch it would have taken about %s: %g times as long%s", rough(s.Seconds+job*(gain-1)), rounded(gain), span)
+	case gain <= 1/advise.Noticeable:
+		return fmt.Sprintf("GoFetch cost this job time: without it the command would have taken about %s", rough(s.Seconds+job*(gain-1)))
+	}
+	return "without GoFetch it would have taken about as long"
+}
+
+// clock formats a time that was measured.
+func clock(seconds float64) string {
+	switch {
+	case seconds >= 3*3600:
+		return fmt.Sprintf("%.1f h", seconds/3600)
+	case seconds >= 600:
+		return fmt.Sprintf("%.0f min", seconds/60)
+	case seconds >= 100:
+		return fmt.Sprintf("%.0f s", seconds)
+	}
+	return fmt.Sprintf("%.1f s", seconds)
+}
+
+// rough formats a time that was estimated.
+func rough(seconds float64) string {
+	if seconds >= 10 && seconds < 100 {
+		return fmt.Sprintf("%.0f s", seconds)
+	}
+	return clock(seconds)
 }
 
 // rounded keeps the two digits that an estimate deserves.
@@ -135,15 +179,10 @@ func rounded(gain float64) float64 {
 	return math.Round(10*gain) / 10
 }
 
-func (s Summary) moved() string {
-	var parts []string
-	if s.FilesFetched > 0 {
-		parts = append(parts, fmt.Sprintf("fetched %s in %s files", Bytes(s.BytesFetched), humanize.Comma(s.FilesFetched)))
-	} else if s.BytesFetched > 0 {
+// moved says what the datasets' lines do not.
+func (s Summary) moved() (parts []string) {
+	if len(s.Datasets) == 0 && s.BytesFetched > 0 {
 		parts = append(parts, "fetched "+Bytes(s.BytesFetched))
-	}
-	if s.BytesFromCache > 0 {
-		parts = append(parts, fmt.Sprintf("served %s from %s", Bytes(s.BytesFromCache), s.CacheDir))
 	}
 	if s.BytesWarmed > 0 {
 		parts = append(parts, fmt.Sprintf("loaded %s into memory", Bytes(s.BytesWarmed)))
@@ -154,24 +193,23 @@ func (s Summary) moved() string {
 	if s.Folders.Absences > 0 {
 		parts = append(parts, fmt.Sprintf("knew of %s files that they do not exist", humanize.Comma(s.Folders.Absences)))
 	}
-	return strings.Join(parts, ", ")
+	return parts
 }
 
-func (s Summary) extentLines() []string {
-	var parts []string
-	x := s.Extents
-	if x.Reads > 0 {
-		parts = append(parts, fmt.Sprintf("%s of %s reads (%s) were served from the cache",
-			Percent(stats.Ratio(x.Reads, x.Reads+x.SourceReads)), humanize.Comma(x.Reads+x.SourceReads), Bytes(x.Bytes+x.SourceBytes)))
+// Numbers gives the summary under flat names: those of the metrics, with the stages, the gains and the verdict.
+func (s Summary) Numbers() map[string]float64 {
+	all := metrics.Numbers(&s.status)
+	all["seconds"], all["gain"], all["job_gain"] = s.Seconds, s.Verdict.Gain, s.Verdict.JobGain
+	maps.Copy(all, map[string]float64{
+		"stages_startup": s.Stages.Startup, "stages_listing": s.Stages.Listing, "stages_waiting": s.Stages.Waiting,
+		"stages_decoding": s.Stages.Decoding, "stages_computing": s.Stages.Computing,
+	})
+	for _, bound := range advise.Bounds() {
+		if all["bound_by_"+string(bound)] = 0; bound == s.Verdict.Bound {
+			all["bound_by_"+string(bound)] = 1
+		}
 	}
-	if x.OverlaidBytes > 0 {
-		parts = append(parts, fmt.Sprintf("the cache came to hold an estimated %s of the %s that the job touched in mappings",
-			Bytes(x.OverlaidBytes), Bytes(x.MappedBytes)))
-	}
-	if len(parts) == 0 {
-		return nil
-	}
-	return []string{"within large files, " + strings.Join(parts, ", and ")}
+	return all
 }
 
 // Bytes formats a size in decimal units.

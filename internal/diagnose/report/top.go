@@ -104,6 +104,11 @@ func (l Live) Lines() []string {
 	if l.Verdict.Bound != advise.Unjudged {
 		lines = append(lines, fmt.Sprintf("  verdict  bound by %s: %s", l.Verdict.Bound, l.Verdict.Evidence))
 	}
+	if gain := advise.Judge(l.Status).JobGain; gain > 0 && l.Observing != 0 {
+		lines = append(lines, fmt.Sprintf("  gain     GoFetch would make the job about %g times as fast", rounded(gain)))
+	} else if gain > 0 {
+		lines = append(lines, fmt.Sprintf("  gain     so far the job would have taken about %g times as long without GoFetch", rounded(gain)))
+	}
 	for _, advice := range l.Verdict.Advice {
 		lines = append(lines, "  advice   "+advice)
 	}

@@ -8,6 +8,7 @@ import (
 	"gofetch/internal/fetch"
 	"gofetch/internal/scheduler"
 	"gofetch/internal/source"
+	"gofetch/internal/source/cost"
 )
 
 const (
@@ -33,6 +34,7 @@ func (f *fetching) run(p *process) fetch.Outcome {
 	p.sleep(fetchCost)
 	switch {
 	case f.task.Length > 0:
+		f.account.model.LookedUp(o.path, &f.account.source, o.size, false)
 		return f.warm(p, f.task.Offset, f.task.Length)
 	case r.Purpose == fetch.Lookup && r.Known == nil && !o.dataset.Local && f.cache.current[o] == nil:
 		f.result.Remote = true
@@ -40,10 +42,11 @@ func (f *fetching) run(p *process) fetch.Outcome {
 	}
 	if f.result.Check = r.Known; r.Known == nil {
 		// The server answers when the request reaches it, which may be at once.
-		stat := o.stat()
+		stat, began := o.stat(), f.clock.now
 		if f.result.Err = f.storage.lookUp(p, o, f.cache.current[o] != nil, false); f.result.Err != nil {
 			return fetch.Failed
 		}
+		f.account.lookedUp(o, began)
 		f.result.Check = &fetch.Check{Path: o.path, Stat: stat}
 	}
 	f.result.Remote = !o.dataset.Local
@@ -134,8 +137,15 @@ func (f *fetching) read(p *process, offset, length int64, keep bool) {
 	edge := func(lane int) int64 { return min((length*int64(lane)/lanes+block-1)/block*block, length) }
 	f.progress(0)
 	p.parallel(int(lanes), func(p *process, lane int) {
+		meter := &f.account.meter
+		request := meter.Begin(cost.Open, f.account.now())
 		h, unreported := f.storage.open(p, f.object, false, keep), int64(0)
+		meter.End(request, f.account.now(), 0, false)
+		request = meter.Begin(cost.Read, f.account.now())
 		err := h.read(p, offset+edge(lane), edge(lane+1)-edge(lane), func(bytes int64) bool {
+			meter.End(request, f.account.now(), bytes, false)
+			request = meter.Begin(cost.ReadOn, f.account.now())
+			f.account.model.Brought(f.object.path, false, bytes, keep)
 			f.result.SourceBytes += bytes
 			if unreported += bytes; unreported >= stripe {
 				f.progress(unreported)
@@ -143,6 +153,7 @@ func (f *fetching) read(p *process, offset, length int64, keep bool) {
 			}
 			return !f.canceled && f.result.Err == nil
 		})
+		meter.End(request, f.account.now(), 0, true)
 		f.result.Err = cmp.Or(f.result.Err, err)
 		h.abandon()
 	})

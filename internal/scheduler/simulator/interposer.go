@@ -42,14 +42,16 @@ func (r reader) open(o *object) *descriptor {
 	if r.result.Opens++; r.engine != nil {
 		how, d.reported = r.redirect(d)
 	}
-	if d.copy == nil {
+	r.account.waited(r.pid, began, true)
+	if answered := r.world.clock.now; d.copy == nil {
 		_ = r.storage.lookUp(r.process, o, false, true) // with retries it cannot fail
 		d.handle = r.storage.open(r.process, o, true, true)
 		r.result.AtSource++
+		r.account.waited(r.pid, answered, false)
 	} else {
 		r.engine.checkVersion(d.copy, began)
 	}
-	if r.inSample && d.reported {
+	if r.account.opened(r.pid, o, how); r.inSample && d.reported {
 		how |= protocol.InSample
 	}
 	if r.engine != nil && (d.reported || how == protocol.Unknown) {
@@ -132,7 +134,7 @@ func (b *board) answers(slot *protocol.Slot, question *scheduler.Asked) bool {
 func (r reader) ask(o *opening, question scheduler.Asked) protocol.State {
 	e, b, c := r.engine, &r.engine.board, r.world.clock
 	question.Path, question.Began = o.object.path, c.now
-	if b.wakes[o.key] == nil {
+	if r.account.asked(r.pid, o.object); b.wakes[o.key] == nil {
 		b.wakes[o.key] = &signal{}
 	}
 	var askedAt int64
@@ -157,11 +159,14 @@ func (r reader) ask(o *opening, question scheduler.Asked) protocol.State {
 }
 
 func (r reader) read(d *descriptor, offset, length int64) error {
+	began, runs := r.world.clock.now, d.runs
 	if offset != d.next {
 		d.runs++
 	}
+	defer func() { r.account.used(r.pid, d, length, d.runs-runs, began) }()
 	d.bytes, d.next = d.bytes+length, offset+length
 	if d.copy == nil {
+		defer r.account.waited(r.pid, began, false)
 		return d.handle.read(r.process, offset, length, nil)
 	}
 	r.sleep(timeFor(length, localSpeed))

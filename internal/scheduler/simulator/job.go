@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"gofetch/internal/diagnose/gain"
 	"gofetch/internal/protocol"
 	"gofetch/internal/scheduler"
 )
@@ -39,6 +40,8 @@ func (w *world) runJob(p *process) {
 		}
 	}
 	pid := w.fork()
+	w.main = pid
+	w.account.began(pid, 0, gain.Program)
 	for _, l := range inOrder {
 		l.run(p, pid)
 	}
@@ -53,6 +56,7 @@ func (w *world) fork() int32 {
 }
 
 func (w *world) exit(pid int32) {
+	w.account.ended(pid)
 	if w.engine != nil {
 		w.engine.exit(pid)
 	}
@@ -142,7 +146,7 @@ func (s *pass) run(p *process) {
 	}
 	s.sendPlan()
 	for s.received < len(s.batches) && (s.Limit == 0 || s.received < s.Limit) {
-		p.until(&s.changed, func() bool { return s.made[s.received%s.Workers] > s.received/s.Workers })
+		s.await(p, s.main, func() bool { return s.made[s.received%s.Workers] > s.received/s.Workers })
 		s.result.Errors += s.errors[s.received]
 		s.received++
 		s.clock.notify(&s.changed)
@@ -157,12 +161,20 @@ func (s *pass) run(p *process) {
 	if s.plan != 0 && !s.Dies {
 		s.engine.send(ringDelay, scheduler.PlanEnded{Plan: s.plan})
 	}
-	p.until(&s.changed, func() bool { return s.working == 0 })
+	s.await(p, s.main, func() bool { return s.working == 0 })
+}
+
+func (s *pass) await(p *process, pid int32, condition func() bool) {
+	s.account.idle(pid, func() { p.until(&s.changed, condition) })
 }
 
 func (s *pass) work(p *process, worker int) {
 	r := reader{world: s.world, process: p, pid: s.fork(), inSample: s.Kind != Program}
-	if s.Kind == Streamed {
+	role := gain.Worker
+	if s.Kind == Program {
+		role = gain.Helper
+	}
+	if s.account.began(r.pid, s.main, role); s.Kind == Streamed {
 		s.sendStream(r.pid, worker)
 	}
 	var open *descriptor
@@ -173,7 +185,7 @@ func (s *pass) work(p *process, worker int) {
 		}
 	}
 	for batch := worker; batch < len(s.batches); batch += s.Workers {
-		if p.until(&s.changed, func() bool { return s.stopped || batch < s.received+2*s.Workers }); s.stopped {
+		if s.await(p, r.pid, func() bool { return s.stopped || batch < s.received+2*s.Workers }); s.stopped {
 			break
 		}
 		for _, a := range s.batches[batch] {

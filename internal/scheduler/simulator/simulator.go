@@ -7,7 +7,12 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"time"
+
+	"gofetch/internal/diagnose/advise"
+	"gofetch/internal/source/cost"
+	"gofetch/internal/stats"
 )
 
 // longest ends a run that would otherwise go on for ever.
@@ -26,6 +31,9 @@ type Result struct {
 	Window          Bytes
 	Evictions       int
 	Notes           []string
+	// Gain is what the summary would claim, or 0, and Costs what that rests on.
+	Gain  float64
+	Costs cost.Costs
 }
 
 // Comparison is a workload run plainly and under GoFetch.
@@ -49,12 +57,13 @@ type world struct {
 	Workload
 	clock   *clock
 	storage *storage
-	// engine is nil in a plain run.
-	engine *engine
-	log    io.Writer
+	// engine and account are nil in a plain run.
+	engine  *engine
+	account *account
+	log     io.Writer
 
-	lastPID  int32
-	lastPlan int64
+	main, lastPID int32
+	lastPlan      int64
 	// endedAt is when the job did, or 0.
 	endedAt int64
 	result  Result
@@ -72,6 +81,7 @@ func run(workload Workload, served bool, log io.Writer) (result Result, err erro
 	if served {
 		w.engine = newEngine(w)
 		w.engine.tick()
+		w.account = newAccount(w, workload.storedCosts())
 	}
 	for i := range w.Datasets {
 		if d := &w.Datasets[i]; d.Changes > 0 {
@@ -83,10 +93,28 @@ func run(workload Workload, served bool, log io.Writer) (result Result, err erro
 		w.runJob(p)
 		w.endedAt, result = w.clock.now, w.result
 		result.Time, result.Traffic = w.clock.since(boot), w.storage.traffic
+		if a := w.account; a != nil {
+			a.tick()
+			job := stats.JobTotals{Seconds: a.totals.Job, SavedSeconds: a.totals.Saved, UnpricedSeconds: a.totals.Unpriced}
+			result.Gain, result.Costs = advise.Judge(stats.Status{Totals: stats.Totals{Job: job}}).JobGain, a.source.Costs
+		}
 	})
 	w.clock.run(func() bool { return w.err != nil || w.clock.since(boot) > longest })
 	if w.endedAt == 0 || w.clock.since(boot) > longest {
 		w.fault("the run never ended")
 	}
 	return result, w.err
+}
+
+// storedCosts are those that the job measured which left the copies, if there are any.
+func (w Workload) storedCosts() cost.Costs {
+	if !slices.ContainsFunc(w.Datasets, func(d Dataset) bool { return d.Cached }) {
+		return cost.Costs{}
+	}
+	w.Datasets = slices.Clone(w.Datasets)
+	for i := range w.Datasets {
+		w.Datasets[i].Cached = false
+	}
+	earlier, _ := run(w, true, nil) // it is not the run that is judged
+	return earlier.Costs
 }

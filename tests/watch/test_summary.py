@@ -1,0 +1,80 @@
+"""The summary of jobs without a DataLoader, `--verbose` and `gofetch.stats()`."""
+
+import json
+import math
+import sys
+
+import pytest
+
+from harness import REPOSITORY
+
+READER = """
+    import json, pathlib, sys
+    sys.path.append(sys.argv[2])
+    import gofetch
+    paths = sorted(pathlib.Path(sys.argv[1]).iterdir())
+    gofetch.announce(paths)
+    for path in paths:
+        path.read_bytes()
+    while (numbers := gofetch.stats()) and not numbers["job_gain"]:
+        pass
+    print(json.dumps(numbers))
+"""
+
+
+def reader(work, root):
+    return work.script(READER, root, REPOSITORY / "python", torch=False)
+
+
+def test_the_summary_accounts_for_the_command_and_its_data(work, mount, blobs):
+    slow = mount(blobs(96, 10_000), read=0.1)
+    run = work.run(reader(work, slow.path))
+    summary = run.summary
+    assert sum(summary["stages"].values()) == pytest.approx(summary["seconds"])
+    (dataset,) = summary["datasets"]
+    assert (dataset["folder"], dataset["suffix"], dataset["opens"]) == (f"{slow.path}/", ".bin", 96)
+    assert dataset["served"] + sum(dataset["unserved"].values()) == 96
+    assert dataset["fetched_bytes"] == slow.stats().total.bytes_by["gofetch"]
+    (source,) = summary["sources"]
+    assert source["name"] == str(slow.path) and source["reads"][0]["seconds"] >= 0.1
+    assert run.own_lines[0].startswith("gofetch: ran ") and "without GoFetch" in run.own_lines[1].replace(
+        "without it", "without GoFetch"
+    )
+    assert len(run.own_lines) <= 8
+
+
+def test_a_run_that_the_cache_serves_is_priced_at_the_stored_costs(work, mount, blobs):
+    slow = mount(blobs(96), read=0.1)
+    work.plain([*work.prefix()[:1], "warm", "--cache-dir", work.cache, slow.path])
+    slow.reset()
+    job = work.run(reader(work, slow.path)).summary["job"]
+    assert slow.stats().total.bytes == 0 and job["unpriced_seconds"] == 0
+    assert job["saved_seconds"] > 0
+
+
+@pytest.mark.parametrize("stored", ["", "{", '{"version": 2, "sources": {}}'])
+def test_without_stored_costs_such_a_run_claims_nothing(work, mount, blobs, stored):
+    slow = mount(blobs(32))
+    work.plain([*work.prefix()[:1], "warm", "--cache-dir", work.cache, slow.path])
+    (costs,) = work.cache.glob("*/costs.json")
+    costs.write_text(stored)
+    run = work.run(["sh", "-c", f"for f in {slow.path}/*; do cat $f > /dev/null; sleep 0.02; done"])
+    assert run.summary["hits"] == 32 and run.summary["verdict"]["job_gain"] == 0
+    assert "gofetch: the gain is not estimated: reads at the source have not been measured" in run.own_lines
+
+
+def test_stats_are_flat_numbers_and_verbose_says_what_is_decided(work, mount, blobs):
+    slow = mount(blobs(64))
+    run = work.run(reader(work, slow.path), "--verbose")
+    numbers = json.loads(run.stdout)
+    assert all(type(value) in (int, float) and math.isfinite(value) for value in numbers.values())
+    assert numbers["opens"] == 64 and {"hit_rate", "stages_waiting", "bound_by_latency"} <= numbers.keys()
+    said = [line.partition("] ")[2] for line in run.own_lines if line.startswith("gofetch: [")]
+    assert f"fetching {slow.path}/**.bin" in said and any(line.startswith(f"at {slow.path}, ") for line in said)
+
+
+def test_stats_are_empty_without_an_engine(work):
+    command = [sys.executable, "-c", "import gofetch; print(gofetch.stats())"]
+    for board in "", "1:/dev/null":
+        env = {"PYTHONPATH": str(REPOSITORY / "python"), "GOFETCH_BOARD": board}
+        assert work.plain(command, env=env).stdout == "{}\n"
