@@ -19,6 +19,8 @@ type Message struct {
 	Plan   int64    `json:"plan"`
 	Kind   PlanKind `json:"kind"`
 	Reader int32    `json:"reader"` // the only process that follows a stream, or 0 for any
+	// Width is how many files of a stream its reader may open at once, and so in any order, if more than one.
+	Width int `json:"width,omitempty"`
 	// Owner is the process whose end ends the plan, and Sender the one that sent this message, as they number themselves.
 	Owner   int32   `json:"owner"`
 	Sender  int32   `json:"sender"`

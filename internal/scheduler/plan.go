@@ -82,6 +82,8 @@ type plan struct {
 	root          string
 	// end is the number of batches in the epoch, or 0.
 	end, received int64
+	// width is how many files a stream's reader may open at once, and at least 1.
+	width int
 
 	uses    []*use
 	retired int // the position of uses[0]
@@ -153,15 +155,16 @@ func (p *plan) horizon() int {
 	if p.size <= 4*firstLeadBytes {
 		next = leastLead
 	}
-	return max(first, p.reached+next, (leadFactor+1)*(p.reached-1))
+	return max(first, p.width, p.reached+next*p.width, (leadFactor+1)*(p.reached-p.width))
 }
 
-// slack is how many files of a stream may be opened before an earlier one, as by a pool of threads. Shards are opened in order.
+// slack is how many files of a stream may be opened before an earlier one, as by a pool of threads.
+// Shards are opened in order, unless the plan says how many are read at once.
 func (p *plan) slack() int {
 	if p.size > 0 && p.size <= SmallSize {
-		return unsizedLead
+		return max(unsizedLead, p.width)
 	}
-	return 0
+	return p.width - 1
 }
 
 // score records whether the job opened a use that it has gone past.

@@ -58,7 +58,7 @@ func (s *Scheduler) beginPlan(m *protocol.Message) *plan {
 		remember(s.plans.byLoader, m.Loader, last)
 	}
 	p := &plan{
-		id: m.Plan, kind: m.Kind, loader: m.Loader, reader: m.Reader, owner: m.Owner,
+		id: m.Plan, kind: m.Kind, loader: m.Loader, reader: m.Reader, owner: m.Owner, width: min(max(m.Width, 1), mostAtOnce),
 		root: last.root, size: last.size, lastPass: last.length, movedAt: s.at.Now,
 	}
 	if again && last.id != m.Plan {

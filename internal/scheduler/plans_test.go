@@ -100,3 +100,20 @@ func TestAPathThatWasOnlyLookedUpLeavesNoRecord(t *testing.T) {
 		t.Errorf("%d records are left", len(s.catalog.files))
 	}
 }
+
+func TestAWideStreamKeepsTheFilesThatItsReaderHasOvertaken(t *testing.T) {
+	for width, want := range map[int]struct{ retired, horizon int }{0: {3, 15}, 4: {0, 8}} {
+		s := newStepped()
+		m := protocol.Message{Plan: 1, Loader: "shards", Kind: protocol.Stream, Width: width}
+		for i := range 32 {
+			m.Entries = append(m.Entries, protocol.Entry{Path: fmt.Sprint("/data/", i)})
+		}
+		s.give(Planned{m})
+		p := s.plans.withID(1)
+		p.size = 1 << 30
+		s.give(Opened{Path: "/data/3"})
+		if p.retired != want.retired || p.horizon() != want.horizon {
+			t.Errorf("at width %d, %d files are retired and the horizon is %d", width, p.retired, p.horizon())
+		}
+	}
+}
