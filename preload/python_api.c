@@ -2,6 +2,7 @@
 #include "redirect/redirect.h"
 
 #include <linux/futex.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 
 EXPORT bool gofetch_attach(const char *address) {
@@ -24,6 +25,17 @@ EXPORT int64_t gofetch_memory_budget(void) { return LOAD(board->memory_budget); 
 EXPORT int64_t gofetch_last_opened(void) { return LOAD(open_counts.last_key); }
 
 EXPORT int64_t gofetch_opened_count(void) { return LOAD(open_counts.opened); }
+
+// From now on the keys of this process's opens are kept. Returns how many of the latest are, which is 0 with no memory.
+EXPORT int64_t gofetch_record_opens(void) {
+    if (!LOAD(open_counts.keys)) STORE(open_counts.keys, calloc(RECORDED_OPENS, sizeof *open_counts.keys));
+    return LOAD(open_counts.keys) ? RECORDED_OPENS : 0;
+}
+
+// Copies the keys of so many opens, from the one that had so many before it.
+EXPORT void gofetch_opened_keys(uint64_t *out, int64_t first, int64_t count) {
+    for (int64_t i = 0; i < count; i++) out[i] = LOAD(open_counts.keys[(first + i) % RECORDED_OPENS]);
+}
 
 EXPORT int64_t gofetch_key(const char *name) { return key_of(name, strlen(name)).low; }
 

@@ -79,6 +79,7 @@ TRANSFER(fd, at, size, NEXT_OR_SYS(copy_file_range, fd, at, to, to_at, size, fla
 // Advice that a range will be needed would have the source read, although extents will serve it.
 #define WILL_NEED(wanted, pass_on)                                                         \
     {                                                                                      \
+        if (wanted) usage_advise(file_of(fd), length);                                     \
         int64_t served = wanted ? serving_will_need(file_of(fd), fd, offset, length) : 0; \
         if (served == INT64_MAX) return 0;                                                 \
         offset += served, length -= length ? served : 0;                                   \

@@ -146,7 +146,8 @@ static void tell(const struct opening *opening, int how, int fd) {
 void redirect_report(const struct opening *opening, enum counter counter, int how, int fd) {
     ADD(board->counters[counter], 1);
     STORE(open_counts.last_key, opening->name.key.low);
-    ADD(open_counts.opened, 1);
+    uint64_t count = ADD(open_counts.opened, 1), *keys = LOAD(open_counts.keys);
+    if (keys) STORE(keys[count % RECORDED_OPENS], opening->name.key.low);
     if (opening->state == LOCAL && resting()) return;
     if (opening->waited || how & MISSED) stall_record(&opening->name);
     tell(opening, how | (opening->waited ? WAITED : 0), fd);

@@ -37,6 +37,7 @@ struct usage {
     int64_t size;      // or UNKNOWN_SIZE
     int64_t position;  // the descriptor's offset, as far as the wrappers have seen
     int64_t bytes, runs, run_end, farthest;
+    int64_t advised;  // bytes that the job has had the kernel read ahead
     // For the summary: its reads since the last report, and its latest mapping with what had been touched at the last look.
     struct unreported { int64_t bytes, runs, served, took, since; } unreported;
     struct latest_mapping { uintptr_t start; int64_t length, bytes, runs; } mapping;
@@ -83,11 +84,14 @@ struct open_file {
     char path[NAME_LIMIT + 1];
 };
 
+enum { RECORDED_OPENS = 1 << 17 };
+
 // What each open writes, apart from the words that each call reads.
 extern struct open_counts {
     CACHE_LINE uint32_t on_copy;  // how many open_files there are on copies
     uint64_t opened;              // how many data files this process has opened
     uint64_t last_key;            // the low half of the latest one's key
+    uint64_t *keys;               // once the hooks have asked for them, those of the latest RECORDED_OPENS, by count
 } open_counts;
 
 // redirect/redirect.c
@@ -247,6 +251,7 @@ void shell_waited_for(void);
 // redirect/usage.c
 void usage_begin(int fd, const struct name *name, int64_t size);
 void usage_add(struct usage *usage, int64_t offset, int64_t length);
+void usage_advise(struct open_file *file, int64_t length);
 void usage_reach(struct usage *usage, int64_t position);
 bool usage_add_mapping(struct usage *usage, uintptr_t start, size_t length);
 void usage_set_size(struct usage *usage, int64_t size);

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-static void start_over(struct usage *usage) { usage->bytes = usage->runs = usage->farthest = 0, usage->run_end = -1; }
+static void start_over(struct usage *usage) { usage->bytes = usage->runs = usage->farthest = usage->advised = 0, usage->run_end = -1; }
 
 // The size may be UNKNOWN_SIZE. The descriptor has an open_file already if it leads to a copy.
 void usage_begin(int fd, const struct name *name, int64_t size) {
@@ -24,6 +24,11 @@ void usage_add(struct usage *usage, int64_t offset, int64_t length) {
     ADD(usage->bytes, length), usage->unreported.bytes += length;
     usage->run_end = offset + length;
     if (usage->run_end > usage->farthest) usage->farthest = usage->run_end;
+}
+
+// An open that only gives advice stands for the reads to come, through another. A length of 0 reaches to the end.
+void usage_advise(struct open_file *file, int64_t length) {
+    if (file && (length > 0 || file->usage.size != UNKNOWN_SIZE)) ADD(file->usage.advised, length > 0 ? length : file->usage.size);
 }
 
 // Says where the offset has got to with no seek. What lies between was read unseen, as stdio reads.
@@ -73,6 +78,7 @@ void usage_report(struct open_file *file) {
     account_reads(file, true);
     usage->counting = false;
     serving_report(file, -1, true);
+    if (!usage->bytes && usage->advised) usage->bytes = usage->farthest = usage->advised, usage->runs = 1;
     bool large = usage->size != UNKNOWN_SIZE || usage->farthest > SMALL_FILE_LIMIT;
     if (large && (usage->bytes || !usage->inherited) && ring_has_room())
         ring_post(USED, usage->bytes, usage->runs, file->path, file->path_length);

@@ -33,6 +33,7 @@ unplanned = _declare(_quick, "unplanned", c_uint32)
 memory_budget = _declare(_quick, "memory_budget", c_int64)
 last_opened = _declare(_quick, "last_opened", c_int64)
 opened_count = _declare(_quick, "opened_count", c_int64)
+record_opens = _declare(_quick, "record_opens", c_int64)
 key = _declare(_quick, "key", c_int64, c_char_p)
 is_ready = _declare(_quick, "is_ready", c_bool, c_char_p)
 forecast = _declare(_quick, "forecast", c_void_p, c_int64, c_bool)
@@ -58,6 +59,7 @@ open_stand_in = _declare(_blocking, "open_stand_in", c_int, c_char_p, c_int64)
 expect_entire = _declare(_blocking, "expect_entire", c_bool, c_char_p, c_void_p, c_bool)
 _attach = _declare(_quick, "attach", c_bool, c_char_p)
 _adopt = _declare(_quick, "adopt", None)
+_opened_keys = _declare(_quick, "opened_keys", None, c_void_p, c_int64, c_int64)
 _post = _declare(_quick, "post", None, c_int, c_int64, c_int64, c_char_p)
 _normalize = _declare(_quick, "normalize", c_size_t, c_char_p, c_char_p)
 _send = _declare(_blocking, "send", c_bool, c_char_p, c_size_t)
@@ -102,6 +104,14 @@ def plans_wanted() -> bool:
     return not counter(abi_gen.MODE_WORD) & abi_gen.NO_PLANS
 
 
+def opened_keys(start: int, stop: int) -> list[int]:
+    """The keys of the opens between two values of `opened_count`, as far as `record_opens` has had them kept."""
+    count = min(stop - start, record_opens())
+    keys = (c_int64 * count)()
+    _opened_keys(keys, stop - count, count)
+    return keys[:]
+
+
 def normalize(path: bytes) -> bytes:
     """A path as the board names it, or nothing if it cannot be a file's."""
     out = ctypes.create_string_buffer(abi_gen.NAME_LIMIT)
@@ -128,9 +138,12 @@ class Plan:
         *,
         owner: int = 0,
         reader: int = 0,
+        width: int = 0,
     ) -> None:
         self.id, self.owner = id, owner or os.getpid()
         self._header = {"loader": loader, "kind": kind, "plan": id, "owner": self.owner, "reader": reader}
+        if width:
+            self._header["width"] = width
 
     def send(self, entries: Iterable[Entry], end: int = 0) -> bool:
         parts = [json.dumps({**self._header, "sender": os.getpid(), "end": end}).encode(), b"\n"]
