@@ -94,9 +94,8 @@ def write_initramfs(root: Path, folder: Path) -> None:
     shutil.copy(kernel, GUEST / "kernel")
 
 
-def make_guest(scratch: Path) -> None:
-    """Unpacks packages without running their scripts, so that nothing is emulated yet."""
-    root = scratch / "root"
+def unpack_debian(root: Path) -> None:
+    """Runs none of the packages' scripts, so that nothing is emulated yet."""
     sources = [f"deb {MIRROR} {suite} main" for suite in ("bookworm", "bookworm-backports")]
     run("mmdebstrap", "--variant=extract", "--arch=arm64", f"--include={PACKAGES}", "bookworm", root, *sources)
     for name in "proc", "sys", "dev", "tmp", "root", "run":
@@ -104,20 +103,25 @@ def make_guest(scratch: Path) -> None:
     (root / "tmp").chmod(0o1777)
     (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
     (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
-    write_initramfs(root, scratch / "initramfs")
-    for unused in "lib/modules", "boot", "usr/share/doc", "usr/share/locale":
-        shutil.rmtree(root / unused)
 
+
+def install_python_packages(root: Path) -> None:
     packages = root / "usr/local/lib/python3.11/dist-packages"
     target = ["--python-platform=aarch64-manylinux_2_28", "--python-version=3.11", f"--target={packages}"]
     wanted = [f"--group={ROOT / 'pyproject.toml'}:test", TORCH]
-    run(sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-cache", "--native-tls", *target, *wanted)
+    run(sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-cache", *target, *wanted)
     # Only saves time, and only if this Python is the guest's version. Some packages hold files that do not compile.
-    subprocess.run(
-        [sys.executable, "-m", "compileall", "-qq", f"-s{root}", "-p/", packages, root / "usr/lib/python3.11"]
-    )
-    run("mke2fs", "-q", "-t", "ext4", "-d", root, scratch / "disk", "12G")
-    shutil.move(scratch / "disk", GUEST / "disk")
+    compile_all = [sys.executable, "-m", "compileall", "-qq", "-x/tests/|/playwright/", f"-s{root}", "-p/"]
+    subprocess.run([*compile_all, packages, root / "usr/lib/python3.11"])
+
+
+def make_guest(scratch: Path) -> None:
+    root = scratch / "root"
+    unpack_debian(root)
+    write_initramfs(root, scratch / "initramfs")
+    install_python_packages(root)
+    run("mke2fs", "-q", "-t", "ext4", "-d", root, GUEST / "disk.new", "12G")
+    (GUEST / "disk.new").rename(GUEST / "disk")
 
 
 def write_checkout(archive: Path, scratch: Path, output: Path) -> None:
@@ -133,7 +137,7 @@ def write_checkout(archive: Path, scratch: Path, output: Path) -> None:
 
 
 def test_commands(tests: list[str]) -> list[str]:
-    commands = [f"(cd {GO_TESTS} && /gofetch/go.test -test.v)"] if GO_TESTS in tests else []
+    commands = [f"(cd {GO_TESTS} && /gofetch/go.test)"] if GO_TESTS in tests else []
     if for_pytest := [word for word in tests if word != GO_TESTS]:
         commands.append(shlex.join(["python3", "-m", "pytest", "-v", "--color=no", "--tb=short", *for_pytest]))
     return commands
@@ -170,7 +174,7 @@ def main() -> None:
 
     GUEST.mkdir(parents=True, exist_ok=True)
     if not (GUEST / "disk").exists():
-        with tempfile.TemporaryDirectory(dir=GUEST) as scratch:
+        with tempfile.TemporaryDirectory() as scratch:
             make_guest(Path(scratch))
     with tempfile.TemporaryDirectory(dir=GUEST) as scratch:
         stage = Path(scratch)
