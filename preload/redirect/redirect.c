@@ -149,7 +149,7 @@ void redirect_report(const struct opening *opening, enum counter counter, int ho
     uint64_t count = ADD(open_counts.opened, 1), *keys = LOAD(open_counts.keys);
     if (keys) STORE(keys[count % RECORDED_OPENS], opening->name.key.low);
     if (opening->state == LOCAL && resting()) return;
-    if (opening->waited || how & MISSED) stall_record(&opening->name);
+    stalls_follow_open(&opening->name, opening->waited || how & MISSED);
     tell(opening, how | (opening->waited ? WAITED : 0), fd);
 }
 

@@ -109,7 +109,7 @@ int object_open_for_scout(const char *name, int64_t most_at_source);
 
 // redirect/stalls.c
 extern int samples_under_way;  // on all threads
-void stall_record(const struct name *name);
+void stalls_follow_open(const struct name *name, bool stalled);
 
 // redirect/account.c
 struct timing account_begin(enum spending what);

@@ -1,4 +1,4 @@
-// Tells a Python job's hooks when opens that no loader made keep waiting for storage, and which files those were.
+// Tells a Python job's hooks when opens that no loader made keep waiting for storage, and which files came last.
 //
 // Such a job has called nothing that could be hooked. Python is therefore asked to call the hooks itself, on its main
 // thread and between two steps, as it calls a signal's handler.
@@ -6,10 +6,10 @@
 
 #include <dlfcn.h>
 
-enum { FIRST_CALL_AFTER = 24, KEPT = 24, KEPT_LENGTH = 1024 };
+enum { FIRST_CALL_AFTER = 24, KEPT = 48, KEPT_LENGTH = 1024 };
 
 int samples_under_way;
-static int64_t stalls, due = FIRST_CALL_AFTER;
+static int64_t opens, stalls, due = FIRST_CALL_AFTER;
 static char names[KEPT][KEPT_LENGTH];
 
 static struct {
@@ -51,16 +51,17 @@ static int call_hooks(void *unused) {
 }
 
 // Threads may spoil each other's names, which then match nothing.
-void stall_record(const struct name *name) {
+void stalls_follow_open(const struct name *name, bool stalled) {
     if (!python.add_pending_call || LOAD(samples_under_way) || name->length >= KEPT_LENGTH) return;
+    memcpy(names[ADD(opens, 1) % KEPT], name->text, name->length + 1);
+    if (!stalled) return;
     int64_t count = ADD(stalls, 1) + 1, was_due = LOAD(due);
-    memcpy(names[count % KEPT], name->text, name->length + 1);
     if (count < was_due || !__atomic_compare_exchange_n(&due, &was_due, 2 * count, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) return;
     KEEP_ERRNO;
     if (python.is_initialized()) python.add_pending_call(call_hooks, NULL);
 }
 
-// The file of the stall that came so many before the latest, or NULL.
-EXPORT const char *gofetch_stalled_name(int age) { return age < KEPT && age < LOAD(stalls) ? names[(LOAD(stalls) - age) % KEPT] : NULL; }
+// The file of the open that came so many before the latest, or NULL.
+EXPORT const char *gofetch_opened_name(int age) { return age < KEPT && age < LOAD(opens) ? names[(LOAD(opens) - 1 - age) % KEPT] : NULL; }
 
 EXPORT void gofetch_call_after_stalls(int64_t more) { STORE(due, LOAD(stalls) + more); }

@@ -22,7 +22,7 @@ class _Loop:
     def stalled(self) -> int:
         """Returns how many more stalls are to pass before the next call."""
         history, scout = self._history, self._history.scout
-        names = list(itertools.takewhile(bool, map(native.stalled_name, itertools.count())))
+        names = list(itertools.takewhile(bool, map(native.opened_name, itertools.count())))
         if scout is not None and scout.outcome() == Outcome.RUNNING:
             return _LEAST_STALLS
         if scout is not None and not history.engine_is_new() and self._follows(names):
@@ -37,7 +37,7 @@ class _Loop:
     def _follows(self, names: list[bytes]) -> bool:
         scout = self._history.scout
         planned = scout.hashes[: scout.shared.hash_count].tolist() if scout else []
-        return lists.run_in(planned, {native.key(name) for name in names[:8]}) is not None
+        return lists.run_in(planned, {native.key(name) for name in names[:16]}) is not None
 
 
 _loop = _Loop()

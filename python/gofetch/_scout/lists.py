@@ -192,7 +192,7 @@ def _send(plan: native.Plan, paths: Iterable[str], wanted: Callable[[bytes], boo
 
 
 def plan_loop(names: list[bytes], loader: str, number: int, reader: int, scout: Scout) -> Outcome:
-    """The names are those of the files that the job has last waited for, the latest first."""
+    """The names are those of the files that the job has opened last, the latest first."""
     objects = _objects()
     paths = list(map(os.fsdecode, names))
     search = _Search(paths, scout)
