@@ -146,7 +146,9 @@ func (e *Engine) accept(listener *net.UnixListener) {
 			continue
 		}
 		if pid, ours := protocol.Peer(conn); ours && conn.SetReadDeadline(time.Now().Add(2*time.Second)) == nil {
-			if message, err := protocol.ReadMessage(conn); err == nil {
+			if message, err := protocol.ReadMessage(conn); err == nil && message.Client != nil {
+				_, _ = conn.Write([]byte{e.fetcher.Lend(message.Client)}) // a job that has left needs no answer
+			} else if err == nil {
 				if message.Sender != pid {
 					message.Owner = 0 // the job numbers processes in a namespace of its own
 				}

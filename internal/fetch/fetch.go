@@ -7,8 +7,10 @@ import (
 
 	"gofetch/internal/cache/disk"
 	"gofetch/internal/host"
+	"gofetch/internal/protocol"
 	"gofetch/internal/source"
 	"gofetch/internal/source/openfiles"
+	"gofetch/internal/source/s3"
 )
 
 // smallSize is the size up to which a file that cannot be prefetched gets a note. Larger ones are read ahead once the job has opened them.
@@ -113,6 +115,9 @@ func (t *task) surelyAbsent() bool {
 	if t.Known != nil {
 		return false
 	}
+	if o, ok := protocol.ParseObject(t.Path); ok {
+		return !t.hasCopy(s3.PlaceOf(o))
+	}
 	place, err := t.posix.Locate(t.Path)
 	return err == nil && t.mounts.surelyRemote(place) && !t.hasCopy(place)
 }
@@ -125,6 +130,9 @@ func (t *task) check(ctx context.Context) (*source.File, error) {
 	fresh := t.hasCopy
 	if t.Fresh {
 		fresh = func(source.Place) bool { return true }
+	}
+	if protocol.IsObject(t.Path) {
+		ctx = t.beforeObject(ctx)
 	}
 	file, err := t.Backend(t.Path).Stat(ctx, t.Path, fresh)
 	return &file, err
@@ -141,6 +149,11 @@ func (t *task) fail(err error) Outcome {
 func (t *task) fetchRemote(ctx context.Context, file *source.File) Outcome {
 	if t.board != nil && t.board.Changed(t.board.KeyOf(t.Path), &file.Stat) || !file.Stable() {
 		return Changing
+	}
+	if protocol.IsObject(t.Path) {
+		if outcome, left := t.leftToClient(file); left {
+			return outcome
+		}
 	}
 	if t.Length > 0 {
 		return t.fetchRange(ctx, file)
@@ -168,7 +181,7 @@ func (t *task) fetchRemote(ctx context.Context, file *source.File) Outcome {
 		}
 	}
 	// With no copy to be had, the source's own pages are the next best thing, if they last.
-	if file.Stat.Size > t.MaxLoad {
+	if file.Stat.Size > t.MaxLoad || file.IsObject() {
 		return Uncacheable
 	}
 	if t.KeepsPages(ctx, file) {

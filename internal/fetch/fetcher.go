@@ -73,6 +73,8 @@ type Fetcher struct {
 	files   source.Backend // absolute paths
 	objects source.Backend // URLs
 	direct  source.Backend // the objects behind mounted buckets
+	lent    source.Backend // the objects that the job reads with its own clients
+	clients *s3.JobClients // beneath lent
 
 	// unshared is files without the shared store, for an open that reads nothing.
 	unshared source.Backend
@@ -132,6 +134,8 @@ func New(o Options) *Fetcher {
 	f.files, f.unshared = wrap(&f.posix), source.Limited(&f.posix, f.limits)
 	f.objects = wrap(cmp.Or(o.Objects, s3.NewBackend(o.Settings, namedByURL)))
 	f.direct = wrap(cmp.Or(o.Objects, s3.NewBackend(o.Settings, behindMount)))
+	f.clients = s3.NewJobClients(int(o.Settings.MaxInflight), behindMount)
+	f.lent = wrap(f.clients)
 	f.cache = &cache{
 		dir: o.Settings.CacheDir, size: int64(o.Settings.CacheSize), warming: o.Warming,
 		board: o.Board, counters: f.counters, note: f.note, needed: make(chan struct{}, 1), tried: make(chan struct{}),
@@ -195,6 +199,8 @@ func (f *Fetcher) Stat(ctx context.Context, name string) (source.File, error) {
 func (f *Fetcher) Backend(name string) source.Backend {
 	if source.IsURL(name) {
 		return f.objects
+	} else if protocol.IsObject(name) {
+		return f.lent
 	}
 	return f.files
 }
@@ -231,7 +237,11 @@ func (f *Fetcher) Text(ctx context.Context, name string, most int64) string {
 	}
 	ctx, leave := f.open.Enter(ctx, &file.Stat)
 	defer leave()
-	reader, err := f.unshared.Open(ctx, &file)
+	backend := f.unshared
+	if file.IsObject() {
+		backend = f.Backend(name)
+	}
+	reader, err := backend.Open(ctx, &file)
 	if err != nil {
 		return ""
 	}
@@ -246,6 +256,8 @@ func (f *Fetcher) Text(ctx context.Context, name string, most int64) string {
 func (f *Fetcher) DatasetName(folder string) string {
 	if config.IsS3(folder) {
 		return folder
+	} else if protocol.IsObject(folder) {
+		return protocol.WithURLs(folder)
 	}
 	if folder != "" {
 		if place, err := f.posix.Locate(folder + "/-"); err == nil {
@@ -285,6 +297,9 @@ func OutcomeOf(err error) Outcome {
 // under its URL, or under the mount's name if it was fetched while the object store failed.
 func (f *Fetcher) hasCopy(place source.Place) bool {
 	store := f.cache.usable()
+	if store != nil && source.IsURL(place.Name) {
+		return store.Has(disk.KeyOf(place.Name))
+	}
 	if store == nil || !f.mounts.mayBeRemote(place) {
 		return false
 	}

@@ -112,6 +112,9 @@ EXPORT int gofetch_object_client(const char *message, size_t length) {
     return answer;
 }
 
+// Changes when an engine is replaced, whose successor knows no client.
+EXPORT uint32_t gofetch_engine(void) { return LOAD(board->incarnation); }
+
 EXPORT bool gofetch_scouting(void) { return scouting; }
 
 // In a scout: opens a file that is no data, with no question to the code that watches opens.

@@ -13,5 +13,9 @@ PATCHES = {
     "PIL._avif": ("pillow.decoders", "patch_avif"),
     "torchvision.io.image": ("torchvision", "patch"),
     "cv2": ("opencv", "patch"),
+    "botocore.client": ("s3.botocore", "patch"),
+    "s3transfer.manager": ("s3.botocore", "patch_transfers"),
+    "aiobotocore.client": ("s3.aiobotocore", "patch"),
+    "s3fs.core": ("s3.aiobotocore", "patch_s3fs"),
 }
 """For each module of the job's, the module and function in this package that are given it once it is imported."""

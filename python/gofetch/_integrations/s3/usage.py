@@ -1,0 +1,90 @@
+"""Joins the requests for one object into an open, as the scheduler counts them, and reports how much of it was used.
+
+A download in ranges is one open. Each process keeps its own account. It is a hint, which threads may garble.
+"""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable
+
+from ..._runtime import abi_gen, objects
+from .names import LONG_RANGE, Range
+
+Progress = Callable[[], tuple[int, bool]]
+"""Gives the bytes that have been taken from a response's body, and whether that is all that will be."""
+
+_MOST_OPENS = 32
+_LONGEST_PAUSE = 30  # seconds between the blocks of a download
+
+
+@dataclasses.dataclass
+class Open:
+    size: int
+    waited: bool = False
+    """Whether its HEAD had to wait for the copy."""
+    counted: bool = False
+    """False while only a HEAD has been seen."""
+    download: bool = False
+    asked: int = 0
+    starts: set[int] = dataclasses.field(default_factory=set)
+    end: int = -1
+    runs: int = 0
+    used: int = 0
+    bodies: list[Progress] = dataclasses.field(default_factory=list)
+    at: float = dataclasses.field(default_factory=time.monotonic)
+
+    def goes_on_with(self, wanted: Range | None) -> bool:
+        if wanted is None or not self.counted or self.asked >= self.size:
+            return False
+        start, length = wanted.within(self.size)
+        block = self.download and start not in self.starts and (wanted.long or start + length == self.size)
+        return start == self.end or block
+
+    def add(self, start: int, length: int, body: Progress) -> None:
+        self.download |= length >= LONG_RANGE if self.asked or start == 0 else False
+        self.runs += start != self.end and not (self.download and self.runs)
+        self.asked, self.end, self.at = self.asked + length, start + length, time.monotonic()
+        if self.download:
+            self.starts.add(start)
+        self.bodies.append(body)
+
+    def settle(self) -> bool:
+        """Takes in the bodies that have ended, and says whether no more is to come."""
+        for body in list(self.bodies):
+            taken, over = body()
+            if over:
+                self.bodies.remove(body)
+                self.used += taken
+        paused = self.download and self.asked < self.size and time.monotonic() - self.at < _LONGEST_PAUSE
+        return self.counted and not self.bodies and not paused
+
+
+_opens: dict[bytes, Open] = {}
+os.register_at_fork(after_in_child=_opens.clear)
+
+
+def under_way(name: bytes, wanted: Range | None) -> Open | None:
+    """Returns the open that a request belongs to, if there is one, and reports those that are over."""
+    own = _opens.get(name)
+    if own is not None and own.counted and not own.goes_on_with(wanted):
+        own = _end(name)
+    for other, state in list(_opens.items()):
+        if state.settle() and state is not own:
+            _end(other)
+    return own
+
+
+def begin(name: bytes, state: Open) -> Open:
+    if _opens.get(name) is not state:
+        _end(name)
+        for oldest in list(_opens)[:-_MOST_OPENS]:
+            _end(oldest)
+        _opens[name] = state
+    return state
+
+
+def _end(name: bytes) -> None:
+    state = _opens.pop(name, None)
+    if state is not None and state.counted and state.size > abi_gen.SMALL_FILE_LIMIT:
+        objects.used(name, state.used + sum(body()[0] for body in state.bodies), state.runs)
