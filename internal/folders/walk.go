@@ -14,6 +14,8 @@ import (
 const (
 	// A walk earns a lead of leadFactor folders for each that it has opened, up to longestLead.
 	leadFactor, longestLead = 4, 192
+	// leastFit is the fit of an order that the last four or so folders have come in.
+	leastFit = 3
 )
 
 // The orders in which programs go through a folder's subfolders.
@@ -135,7 +137,8 @@ func (l *Lister) walkAhead() {
 	w := &l.walk
 	w.aheadAt = w.steps
 	left := min(leadFactor*w.steps, longestLead)
-	if left == 0 {
+	// Imports go from package to package in no order.
+	if left == 0 || protocol.NotData(w.at+"/") && slices.Max(w.fit[:]) < leastFit {
 		return
 	}
 	for name := w.at; len(name) >= len(w.root); name = path.Dir(name) {

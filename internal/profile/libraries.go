@@ -24,17 +24,27 @@ const (
 	surveyedAtOnce = 32
 )
 
+// survey is the last look at a process, and the size of its libraries' code then.
+type survey struct {
+	at    time.Time
+	bytes uint64
+}
+
 // findLibraries looks among a process's mappings, since the dynamic loader opens libraries unseen.
 func (k *Keeper) findLibraries(ctx context.Context, s seen) {
-	if time.Since(k.lookedAt[s.pid]) < librariesEvery {
-		return
-	}
-	k.lookedAt[s.pid] = time.Now()
-	if !k.keepsPages(ctx, s.Path) { // the first answer for a mount takes some opens, which a module can spare
+	last := k.surveys[s.pid]
+	if time.Since(last.at) < librariesEvery {
 		return
 	}
 	process, _ := procfs.NewProc(int(s.pid))
-	maps, _ := process.ProcMaps() // one that has ended has none
+	status, _ := process.NewStatus() // one that has ended has no libraries
+	if k.surveys[s.pid] = (survey{time.Now(), status.VmLib}); status.VmLib == last.bytes {
+		return
+	}
+	if !k.keepsPages(ctx, s.Path) { // the first answer for a mount takes some opens, which a module can spare
+		return
+	}
+	maps, _ := process.ProcMaps() // as above
 	// The kernel places each mapping below the last.
 	for i := len(maps) - 1; i >= 0; i-- {
 		library := Step{Kind: Load, Path: maps[i].Pathname}

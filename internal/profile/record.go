@@ -46,7 +46,7 @@ type Keeper struct {
 	has          map[Step]bool
 	remote       map[string]bool // by folder
 	readers      map[int64]int64
-	lookedAt     map[int32]time.Time
+	surveys      map[int32]survey
 }
 
 // section is a part of a profile with limits of its own, so that no kind of step crowds out another.
@@ -68,7 +68,7 @@ type seen struct {
 func New(board *protocol.Board, options Options) *Keeper {
 	return &Keeper{
 		options: options, board: board, seen: make(chan seen, 8192),
-		has: map[Step]bool{}, remote: map[string]bool{}, readers: map[int64]int64{}, lookedAt: map[int32]time.Time{},
+		has: map[Step]bool{}, remote: map[string]bool{}, readers: map[int64]int64{}, surveys: map[int32]survey{},
 	}
 }
 
