@@ -277,8 +277,10 @@ func (l *Lister) list(f *folder, why reason) {
 			return err
 		})
 	})
-	if trust > leastTrust && l.timesAreMadeUp(f.path, &info) && !l.holdsOldData(f.path, all) {
-		trust = leastTrust
+	if (trust > leastTrust || trust > 0 && why == forRanks) && l.timesAreMadeUp(f.path, &info) && !l.holdsOldData(f.path, all) {
+		if trust = leastTrust; why == forRanks {
+			trust = time.Nanosecond // it serves only those who were waiting: with no walk behind it, it may be a folder of checkpoints
+		}
 	}
 	place := int64(0)
 	if err == nil && noArena == nil && trust > 0 && all.fitDirents() && info.Mount.Kind() == host.Remote {

@@ -157,7 +157,7 @@ func (k *Keeper) record(ctx context.Context, s seen) {
 			s.Reader = k.readers[s.Reader]
 			k.reads.add(s.Step)
 		}
-	case s.Kind == Look && !protocol.NotData(s.Path):
+	case s.Kind != Open && !protocol.NotData(s.Path) && !protocol.NotData(s.Path+"/"):
 		// Half of the room is left to code.
 		if len(k.steps.steps) < stepLimit/8 && !k.has[s.Step] && k.isRemote(s.Path) && k.isStill(s.Path) {
 			k.add(s.Step)

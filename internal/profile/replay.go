@@ -155,7 +155,7 @@ func (r *replay) take(ctx context.Context, steps []Step) {
 		module, _, _ := strings.Cut(path.Base(s.Path), ".")
 		o.Look(path.Dir(path.Dir(s.Path)) + "/" + module + ".py")
 		r.serve(ctx, s.Path)
-	case s.Kind == Open:
+	case s.Kind == Open && (path.Ext(s.Path) == ".py" || protocol.NotData(path.Dir(s.Path)+"/")):
 		r.load(ctx, Step{Path: s.Path, Length: largestCode})
 	}
 }
