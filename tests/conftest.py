@@ -9,8 +9,7 @@ from scene import set_scene
 from slow_mount import slow_mount
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "integration: runs a third-party library, at its newest and an older release")
+def pytest_configure():
     # Jobs would inherit signals that nohup or a shell's & has set to be ignored.
     for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
         if signal.getsignal(number) == signal.SIG_IGN:

@@ -17,5 +17,6 @@ PATCHES = {
     "s3transfer.manager": ("s3.botocore", "patch_transfers"),
     "aiobotocore.client": ("s3.aiobotocore", "patch"),
     "s3fs.core": ("s3.aiobotocore", "patch_s3fs"),
+    "tensorflow": ("tfdata.hooks", "patch"),
 }
 """For each module of the job's, the module and function in this package that are given it once it is imported."""
