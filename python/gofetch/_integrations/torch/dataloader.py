@@ -19,6 +19,7 @@ from ..._lookahead.stream import Stream
 from ..._metrics import costs, loop
 from ..._runtime import native
 from ..._runtime.patching import Beside, from_signal_handler, hooked, unseen
+from .. import litdata
 from . import adapter, metrics
 
 _ITERABLE = 1
@@ -26,7 +27,7 @@ _ITERABLE = 1
 _histories: Beside[History] = Beside()  # by index sampler, which lives as long as its loader
 _epochs: Beside[Epoch] = Beside()  # by iterator
 _generators: Beside[Any] = Beside()  # by iterator
-_streams: Beside[Stream] = Beside()  # by fetcher
+_streams: Beside[Stream | litdata.Chunks] = Beside()  # by fetcher
 _draws: Beside[Draws] = Beside()  # by fetcher
 _epochs_begun: Beside[int] = Beside()  # by loader
 _timed: set[type] = set()
@@ -221,7 +222,7 @@ def _fetch_from_stream(original: Callable[..., Any], fetcher: Any, *arguments: A
 
 def _streaming(fetcher: Any) -> None:
     if not fetcher.ended and native.plans_wanted():
-        stream = _streams.get(fetcher) or _streams.put(
-            fetcher, Stream(id(fetcher.dataset), fetcher, adapter.enter_scout)
-        )
+        if (stream := _streams.get(fetcher)) is None:
+            listed = litdata.chunks(id(fetcher.dataset), fetcher, fetcher.dataset_iter)
+            stream = _streams.put(fetcher, listed or Stream(id(fetcher.dataset), fetcher, adapter.enter_scout))
         stream.fetching(fetcher.dataset_iter)
