@@ -39,6 +39,8 @@ type demand struct {
 	holders holders
 	// openUses are planned reads that the job has opened and may still be making. graces stand for unplanned ones.
 	openUses, graces int32
+	// streaming is the order of the use by which a stream is now at this shard, or 0. Its reader may open it again.
+	streaming int64
 	// askedAt is when the latest open that is still waiting began, or 0. lookup says that all who wait want only an existing copy.
 	askedAt int64
 	lookup  bool
@@ -142,6 +144,9 @@ func (f *file) firstUses() []*use {
 }
 
 func (f *file) nextUse() int64 {
+	if f.streaming != 0 {
+		return f.streaming
+	}
 	next := int64(eviction.Never)
 	for _, u := range f.firstUses() {
 		if u.coming() && !u.plan.background() {

@@ -158,6 +158,9 @@ func (s *Scheduler) reach(u *use) {
 	p.reached, p.movedAt, p.asleep = max(p.reached, u.position+1), s.at.Now, false
 	p.tries += 2
 	if p.kind == protocol.Stream {
+		if u.file.size() > SmallSize {
+			u.file.streaming = u.order
+		}
 		s.pass(p, func(other *use) bool {
 			return other != u && (other.stage == opened || other.position < u.position-p.slack())
 		})
@@ -204,6 +207,12 @@ func (s *Scheduler) pass(p *plan, over func(*use) bool) {
 func (s *Scheduler) retire(p *plan) {
 	f, was := p.uses[0].file, p.uses[0].stage
 	s.plans.retireFirst(p)
+	if f.streaming != 0 && f.openUses == 0 {
+		f.streaming = 0
+		if f.known.residence == inCache && !f.known.leased {
+			s.tell(Offer, f)
+		}
+	}
 	if was == opened && f.holders.uses == 0 {
 		f.known.spent = true
 	} else if was <= started {
