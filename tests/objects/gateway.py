@@ -4,6 +4,7 @@ import base64
 import contextlib
 import http.client
 import http.server
+import json
 import os
 import re
 import shutil
@@ -95,6 +96,8 @@ def _handler(gateway, signed_server, open_server):
 
         def relay(self):
             url = urllib.parse.urlsplit(self.path)
+            if url.path == "/role":
+                return self.hand_out_keys()
             header = {name.lower(): value for name, value in self.headers.items()}
             request = Request(self.command, urllib.parse.unquote(url.path).partition("/bucket/")[2], url.query, header)
             body = self.rfile.read(int(header.get("content-length", 0)))
@@ -115,6 +118,12 @@ def _handler(gateway, signed_server, open_server):
                 checksum = zlib.crc32((gateway.folder / request.key).read_bytes()).to_bytes(4, "big")
                 fields.append(("x-amz-checksum-crc32", base64.b64encode(checksum).decode()))
             return self.answer(request, status, fields + gateway.extra_header(request), data)
+
+        def hand_out_keys(self):
+            """As a container's agent does, with a new token each time."""
+            keys = {"AccessKeyId": "other-key-0", "SecretAccessKey": OTHER_KEYS["other-key-0"]}
+            data = json.dumps({**keys, "Token": os.urandom(8).hex(), "Expiration": "2099-01-01T00:00:00Z"}).encode()
+            self.answer(Request("GET", "", "", {}), 200, [("Content-Length", len(data))], data)
 
         def answer(self, request, status, fields, data):
             request.status = status

@@ -51,6 +51,16 @@ def get(i):
     return digest(own().get_object(Bucket="bucket", Key="pack", Range=wanted)["Body"].read())
 train(loader(get))
 """,
+    "ranges that follow each other, by an index that each worker reads": BOTO
+    + """
+def start(_):
+    global step
+    step = own().head_object(Bucket="bucket", Key=key(0))["ContentLength"]
+def get(i):
+    wanted = f"bytes={i * step}-{(i + 1) * step - 1}"
+    return digest(own().get_object(Bucket="bucket", Key="pack", Range=wanted)["Body"].read())
+train(DataLoader(Indexed(get, 96), 4, num_workers=1, worker_init_fn=start))
+""",
     "cat_file in workers": """
 import s3fs
 train(loader(lambda i: digest(s3fs.S3FileSystem().cat_file("bucket/" + key(i))), num_workers=2))
@@ -75,10 +85,10 @@ if __name__ == "__main__":
     train(DataLoader(Objects(), 4, shuffle=True, num_workers=1, multiprocessing_context="spawn"))
 """,
 }
-QUICK = "a client made in the first sample", "cat_file in workers"
+QUICK = "a client made in the first sample"
 
 
-@pytest.mark.parametrize("reader", [pytest.param(r, marks=() if r in QUICK else pytest.mark.full) for r in READERS])
+@pytest.mark.parametrize("reader", [pytest.param(r, marks=() if r == QUICK else pytest.mark.full) for r in READERS])
 def test_a_loaders_objects_are_fetched_ahead(compare, store, reader):
     store.put("pack", random.Random(1).randbytes(9_600_000))
     run = compare(PACED + READERS[reader])
@@ -89,14 +99,31 @@ def test_a_loaders_objects_are_fetched_ahead(compare, store, reader):
 
 
 @pytest.mark.full
-def test_a_role_with_keys_for_each_worker(compare, store, work):
-    """The scout can run no credential_process, and plans all the same."""
-    keys = '{"Version": 1, "AccessKeyId": "other-key-0", "SecretAccessKey": "other-secret-0"}'
-    (work.path / "keys").write_text(keys)
-    (work.path / "config").write_text(f"[default]\ncredential_process = cat {work.path}/keys\n")
-    env = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": "", "AWS_CONFIG_FILE": str(work.path / "config")}
-    assert compare(PACED + READERS[QUICK[0]], env=env).summary["hits"] >= 70
+@pytest.mark.parametrize("provider", ["container", "process"])
+def test_a_role_with_keys_for_each_worker(compare, store, work, provider):
+    """The scout can get no keys, and plans all the same."""
+    env = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
+    if provider == "container":
+        env["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = store.url + "/role"
+    else:
+        keys = '"AccessKeyId": "other-key-0", "SecretAccessKey": "other-secret-0", "SessionToken": "$$"'
+        (work.path / "keys").write_text(
+            f'cat <<END\n{{"Version": 1, {keys}, "Expiration": "2099-01-01T00:00:00Z"}}\nEND'
+        )
+        (work.path / "config").write_text(f"[default]\ncredential_process = sh {work.path}/keys\n")
+        env["AWS_CONFIG_FILE"] = str(work.path / "config")
+    assert compare(PACED + READERS[QUICK], env=env).summary["hits"] >= 70
     assert {request.key_id for request in store.requests} == {"other-key-0"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("size", [60_000, 900_000])
+def test_a_cache_smaller_than_the_data(compare, store, size):
+    for i in range(96):
+        store.put(f"set/{i:03d}.bin", random.Random(i).randbytes(size))
+    script = READERS[QUICK].replace("num_workers=2)", "num_workers=1), epochs=2, every=1")
+    run = compare(PACED + script, "--cache-size", 48 * size)
+    assert run.summary["hits"] >= 130 and store.bytes_sent < 1.1 * run.plain_bytes
 
 
 @pytest.mark.full
@@ -138,6 +165,7 @@ def test_a_loop_in_listing_order_is_predicted(compare, store):
     assert compare("PAUSE = 0.03" + LISTED).summary["hits"] > 48
 
 
+@pytest.mark.full
 def test_a_later_run_and_warm_read_nothing_again(compare, store, work):
     assert ask(work, "warm", "s3://bucket/set/0[0-4]*", env=store.env)["fetched"]["files"] == 50
     assert compare("PAUSE = 0" + LISTED).summary["files_fetched"] == 46
@@ -145,6 +173,7 @@ def test_a_later_run_and_warm_read_nothing_again(compare, store, work):
     assert run.summary["hits"] == 96 and sum(request.sent for request in store.gets(True)) < 100
 
 
+@pytest.mark.full
 @pytest.mark.skipif(not valkey_server.FLAVOUR, reason="this needs valkey-server or redis-server on PATH")
 def test_two_nodes_share_what_they_may_read(store, tmp_path):
     def node(name, **env):
@@ -172,6 +201,7 @@ def test_an_unforeseen_read_costs_one_request(compare, store):
     assert [request.method for request in store.requests if request.key] == ["GET"] * 12
 
 
+@pytest.mark.full
 def test_missing_objects_are_seldom_asked_for_twice(compare, store):
     store.delay = 0.003
     compare("""
@@ -222,5 +252,5 @@ def test_a_download_in_ranges_is_one_read_of_the_whole(compare, store):
 
 @pytest.mark.full
 def test_with_no_cache_the_engine_makes_no_request(compare, store):
-    compare(PACED + READERS[QUICK[0]], "--cache-size", "0")
+    compare(PACED + READERS[QUICK], "--cache-size", "0")
     assert not any(request.by_engine for request in store.requests)

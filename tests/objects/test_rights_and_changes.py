@@ -41,6 +41,7 @@ for _ in range(2):
         assert {r.key_id for r in store.requests if r.by_engine and r.status < 300} == {KEY, "other-key-0"}
 
 
+@pytest.mark.full
 def test_a_client_that_may_only_look_gets_no_copy(compare, store):
     """As with an object under a KMS key that the client may not use."""
     store.allows = lambda r: r.key_id == KEY or r.method == "HEAD" or r.key == "set/002.bin"
@@ -52,6 +53,7 @@ for key in "set/001.bin", "set/002.bin", "set/003.bin":
     assert compare(READ + script).stdout.split()[1::4] == ["AccessDenied"] * 2
 
 
+@pytest.mark.full
 def test_anonymous_clients_and_requester_pays(compare, store):
     store.public, store.allows = True, lambda request: not request.key_id or "x-amz-request-payer" in request.header
     script = """
@@ -62,6 +64,7 @@ for _ in range(2):
     assert compare(READ + script).stdout.split()[2] == "AccessDenied" and store.gets(False) == []
 
 
+@pytest.mark.full
 def test_two_endpoints_with_one_bucket_name(compare, store, tmp_path):
     with gateway(tmp_path / "second") as second:
         second.put("set/001.bin", bytes(3001))
@@ -89,6 +92,7 @@ for number in range(3):
     assert used == [("set/010.bin", "other-key-0", "token-0"), ("set/011.bin", "other-key-1", "token-1")]
 
 
+@pytest.mark.full
 def test_tls_is_verified_as_the_client_verifies_it(work, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
@@ -111,6 +115,7 @@ for verify in "certificate.pem", False, True:
         assert store.gets(False) == []
 
 
+@pytest.mark.full
 def test_no_key_is_stored_or_logged(work, store, mount, tmp_path):
     """The keys are in a file on slow storage, which a worker reads in its first sample."""
     (home := tmp_path / "home").mkdir()
@@ -173,6 +178,7 @@ for number, write in enumerate(sys.argv[1:]):
     assert run.summary["hits"] + run.summary["late"] == 2 * len(WRITES)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("age", "flags"), [(60, []), (2 * 86400, ["--revalidate", "0"])])
 def test_another_writer_is_seen(work, store, age, flags):
     """An object that is young is checked at each read, and with --revalidate 0 so is any."""
@@ -199,6 +205,7 @@ def test_another_writer_is_seen(work, store, age, flags):
         assert job.finish().summary["hits"] >= 1
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGSTOP])
 def test_the_job_goes_on_without_its_engine(work, store, sent):
     """A successor gets the keys again, and may give the first name to another client."""

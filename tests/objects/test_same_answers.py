@@ -124,6 +124,7 @@ with fsspec.open("s3://bucket/set/002.bin", "rt", encoding="latin-1") as file:
     assert run.summary["hits"] > 80 and odd.gets(False, "set/") == []
 
 
+@pytest.mark.full
 def test_aiobotocore(compare, odd):
     run = compare(
         SHOW
@@ -145,6 +146,7 @@ for key in KEYS[:5]:
     assert run.summary["hits"] >= 20 and odd.gets(False) == []
 
 
+@pytest.mark.full
 def test_the_clients_handlers_run_and_count(compare, store):
     """A changed key is obeyed, a handler's own answer comes first, and an added header reaches the store."""
     run = compare(
@@ -167,6 +169,7 @@ show(lambda: get("before-sign", lambda request, **_: request.headers.add_header(
     assert run.summary["notes"] == ["some objects were read by the job's own client, since it sent the header x-tenant"]
 
 
+@pytest.mark.full
 def test_versions_and_customer_keys_go_to_the_store(compare, store):
     compare(
         SHOW
@@ -185,6 +188,7 @@ show(get, SSECustomerAlgorithm="AES256", SSECustomerKey="k" * 32)
     assert all("x-amz-server-side-encryption-customer-key" in request.header for request in own[2:])
 
 
+@pytest.mark.full
 def test_a_checksum_is_still_verified(work, store):
     """A copy that has been spoiled in place fails botocore's own check."""
     script = """
@@ -203,6 +207,7 @@ def test_a_checksum_is_still_verified(work, store):
     assert work.run(work.script(script, torch=False), env=store.env).stdout == "FlexibleChecksumError\n"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("library", ["botocore", "aiobotocore"])
 def test_an_unknown_version_is_left_alone(compare, store, library):
     run = compare(f"""
@@ -215,6 +220,7 @@ def test_an_unknown_version_is_left_alone(compare, store, library):
     assert f"{library} 99.0.0 is not a version that GoFetch knows" in run.stderr
 
 
+@pytest.mark.full
 def test_nothing_is_imported_for_the_job(compare):
     compare("""
     import boto3, sys

@@ -185,6 +185,8 @@ func (a *Account) locate(name string) *fetch.Source {
 	}
 	if source.IsURL(name) {
 		from = a.fetcher.SourceAt(&source.Place{Real: name})
+	} else if object, ok := protocol.ParseObject(name); ok {
+		from = a.fetcher.SourceAt(&source.Place{Real: object.URL()})
 	} else if place, err := a.fetcher.Locate(name); err == nil && place.Mount.Kind() != host.Virtual {
 		from = a.fetcher.SourceAt(&place)
 	}

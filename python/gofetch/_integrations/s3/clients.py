@@ -102,11 +102,8 @@ class Client:
         credentials = self._signer._credentials
         if keys == Keys() or not hasattr(credentials, "_refresh_using"):
             return keys and tuple(keys), False
-        fetcher = getattr(credentials._refresh_using, "__self__", None)
-        if type(fetcher).__module__.endswith("botocore.credentials") and hasattr(fetcher, "_cache_key"):
-            return (credentials.method, fetcher._cache_key), False  # type: ignore[union-attr]
-        if credentials.method in _MACHINE_ROLES:
-            return credentials.method, False
+        if role := _role(credentials.method, credentials._refresh_using):
+            return role, credentials.method == "custom-process"
         first = _first_keys.get(credentials) or (keys and _first_keys.put(credentials, keys))
         return first and tuple(first), True
 
@@ -174,6 +171,23 @@ class Client:
         if (root := self._roots("", bucket)[0]) not in _given_up:
             _given_up.add(root)
             objects.tell(root=root, unusable=True)
+
+
+def _role(method: str, renew: Any) -> tuple[object, ...]:
+    """All that decides which keys one of botocore's own providers gives, or nothing for another provider."""
+    if not str(getattr(renew, "__module__", "")).startswith(("botocore.", "aiobotocore.")):
+        return ()
+    fetcher = getattr(renew, "__self__", None)
+    if hasattr(fetcher, "_cache_key"):
+        token = getattr(getattr(fetcher, "_web_identity_token_loader", None), "_web_identity_token_path", None)
+        source: object = fetcher._cache_key, token  # type: ignore[union-attr]
+    elif method in _MACHINE_ROLES:
+        source = sorted(item for item in os.environ.items() if item[0].startswith(("AWS_CONTAINER_", "AWS_EC2_")))
+    elif method == "custom-process":
+        source = [cell.cell_contents for cell in renew.__closure__ or () if type(cell.cell_contents) is str] or None
+    else:
+        source = None
+    return () if source is None else (method, source, os.uname().nodename)  # a daemon may serve several containers
 
 
 @functools.cache

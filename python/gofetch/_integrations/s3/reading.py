@@ -54,7 +54,7 @@ class Read:
         self._whole = not request.head and self._wants_whole()
         self._name, self._lookup = name, objects.Lookup()
         self._lookup.want = self._want_of_whole()
-        if wanted is not None and self._open is None and not self._whole:
+        if wanted is not None and not self._whole and not (self._open and self._open.as_file):
             self._name = wanted.name(name)
             self._lookup.want = objects.PLANNED
         self._began, self._result = time.monotonic(), objects.AGAIN
@@ -124,11 +124,11 @@ class Read:
         span, _, total = header.get("content-range", "").removeprefix("bytes ").partition("/")
         start, size = (int(span.partition("-")[0]), int(total)) if total.isdecimal() else (0, length)
         if self._request.head:
-            usage.begin(self._name, usage.Open(size, waited))
+            usage.begin(self._name, usage.Open(size, waited, as_file=True))
             return
         if self._name != self._request.name:
-            start, size = 0, length
-        state = usage.begin(self._name, self._open or usage.Open(size))
+            start, size, self._open = 0, length, None
+        state = usage.begin(self._name, self._open or usage.Open(size, as_file=self._whole))
         if not state.counted:
             state.counted = True
             objects.opened(self._name, self.answer is not None, waited or state.waited)

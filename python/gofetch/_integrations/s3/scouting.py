@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..._runtime import objects
+from ..._runtime import native, objects
 from ..._runtime.patching import ignoring
 from . import botocore, names, reading, requests
 from .clients import Client, Unsupported
@@ -33,7 +33,7 @@ def _answer(client: Any, state: Client, operation: str, parameters: dict[str, An
     elif wanted and whole != _headed:
         name = wanted.name(whole)
     try:
-        fd = os.open(name, os.O_RDONLY)
+        fd = _open(name)
     except FileNotFoundError:
         code = "404" if head else "NoSuchKey"
         error = {"Error": {"Code": code, "Message": "Not Found"}, "ResponseMetadata": {"HTTPStatusCode": 404}}
@@ -43,6 +43,15 @@ def _answer(client: Any, state: Client, operation: str, parameters: dict[str, An
     # A stand-in need not have the bytes that were asked for.
     fitting = name == whole and reading.answer(fd, header, head, wanted, part=False)
     return fitting or reading.Answer(206, [("Content-Length", str(size)), *header[1:]], fd, 0, size)
+
+
+def _open(name: bytes) -> int:
+    try:
+        return os.open(name, os.O_RDONLY)
+    except NotADirectoryError:  # no sample is being watched, as in a worker's set-up
+        if (fd := native.open_data(name)) < 0:
+            raise OSError(-fd, os.strerror(-fd)) from None
+        return int(fd)
 
 
 def _header(name: bytes, size: int) -> list[tuple[str, str]]:

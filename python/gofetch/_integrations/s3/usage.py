@@ -23,6 +23,8 @@ class Open:
     size: int
     waited: bool = False
     """Whether its HEAD had to wait for the copy."""
+    as_file: bool = False
+    """Whether it began as a file's reader does, with a HEAD or a first block. Its ranges then have no names."""
     counted: bool = False
     """False while only a HEAD has been seen."""
     download: bool = False
