@@ -48,7 +48,7 @@ func (a *Account) publish(t gain.Totals) {
 func describe(d *gain.Dataset) stats.Dataset {
 	whole := func(x float64) int64 { return int64(math.Round(x)) }
 	out := stats.Dataset{
-		Source: d.Source.Name, Folder: protocol.WithURLs(d.Folder), Suffix: d.Suffix, File: d.One, Code: d.Code,
+		Source: d.Source.Name, Folder: protocol.WithURLs(d.Folder), Suffix: d.Suffix, File: protocol.WithURLs(d.One), Code: d.Code,
 		Opens: whole(d.Opens), Served: whole(d.Served), Late: whole(d.Late), Unserved: map[string]int64{},
 		UsedBytes: whole(d.UsedBytes), FetchedBytes: whole(d.FetchedBytes), MissedBytes: whole(d.MissedBytes),
 		LargeBytes: whole(d.LargeBytes), UnservedBytes: map[string]int64{},
