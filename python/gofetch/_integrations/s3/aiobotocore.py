@@ -129,6 +129,7 @@ class Response:
     def __init__(self, url: str, answer: Answer) -> None:
         self.url, self.status, self.content_length = url, answer.status, answer.length
         self.content, self._body = _Content(answer), b""
+        self.raw_headers = tuple((name.encode(), value.encode("latin-1")) for name, value in answer.header)
         self.headers = {name.lower(): value.encode("latin-1").decode() for name, value in answer.header}
 
     @property

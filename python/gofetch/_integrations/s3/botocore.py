@@ -84,8 +84,8 @@ def client_of(client: Any) -> Client:
 def before_request(original: Callable[..., Any], client: Any, *arguments: Any, **keywords: Any) -> Any:
     """Sees each call's final parameters, also where only a URL is signed or the CRT is to send the request."""
     with guarded():
-        parameters, operation = [*arguments, keywords.get("api_params"), keywords.get("operation_model")][:2]
-        operation = keywords.get("operation_model", operation)
+        given = dict(zip(("api_params", "operation_model"), arguments, strict=False), **keywords)
+        parameters, operation = given["api_params"], given["operation_model"]
         if operation.service_model.service_name == "s3":
             if not operation.name.startswith(_READS):
                 _note_writes(parameters)

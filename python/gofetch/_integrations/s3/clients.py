@@ -192,4 +192,4 @@ def _role(method: str, renew: Any) -> tuple[object, ...]:
 
 @functools.cache
 def _authorities(verify: object) -> str:
-    return os.path.abspath(sys.modules["botocore.httpsession"].get_cert_path(verify))
+    return os.path.abspath(str(sys.modules["botocore.httpsession"].get_cert_path(verify)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..._runtime import abi_gen, native, objects
 from . import usage
-from .names import Range
+from .names import LONG_RANGE, Range
 from .requests import Request
 
 # A wait that brings no copy costs a round trip beside the job's own. After two, one read in so many may wait.
@@ -98,7 +98,9 @@ class Read:
         if self._lookup.asked_at:
             native.count(abi_gen.OPEN_WAIT, int(waited * 1e9))
         asked = self._lookup.asked_at and self._lookup.want != objects.EXISTING
-        if self._result < 0 and asked and waited > _LEAST_WAIT:
+        # A round trip is little beside a download in blocks, of which several wait at once.
+        download = self._request.range is not None and self._lookup.size >= 4 * LONG_RANGE and self._whole
+        if self._result < 0 and asked and not download and waited > _LEAST_WAIT:
             if len(_debts) > 1024:
                 _debts.clear()
             _debts[self._kind] = min(debt, _VAIN_WAIT) + _VAIN_WAIT

@@ -70,7 +70,8 @@ def under_way(name: bytes, wanted: Range | None) -> Open | None:
     """Returns the open that a request belongs to, if there is one, and reports those that are over."""
     own = _opens.get(name)
     if own is not None and own.counted and not own.goes_on_with(wanted):
-        own = _end(name)
+        _end(name)
+        own = None
     for other, state in list(_opens.items()):
         if state.settle() and state is not own:
             _end(other)
