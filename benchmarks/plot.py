@@ -1,4 +1,4 @@
-"""Draws the README's plot, with matplotlib: python benchmarks/plot.py RIVALS.json docs/rivals.svg"""
+"""Draws the plot in docs/speed.md, with matplotlib: python benchmarks/plot.py RIVALS.json docs/rivals.svg"""
 
 import json
 import sys

@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 
-from harness import REPOSITORY
+from harness import GOFETCH, REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "docker/README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 
@@ -15,9 +16,26 @@ _VARYING = {
     "size": (rf"{_NUMBER} [kMGT]?B\b", rf"{_NUMBER} [kMGT]?B"),
     "time": (rf"{_NUMBER} (?:[mµ]?s|min)\b", rf"{_NUMBER} (?:[mµ]?s|min)"),
     "number": (_NUMBER, _NUMBER),
+    "age": (r"(?<=  )now(?=  )", r"(?:now|.* ago)"),
     "space": (r"\s+", r"\s+"),
 }
 _PARTS = re.compile("|".join(f"(?P<{name}>{shown})" for name, (shown, _) in _VARYING.items()) + "|.")
+# Whether a few opens came too early is a matter of timing.
+_STRAGGLERS = re.compile(r" \([^()]* (?:waited for it|went to the source)[^()]*\)")
+# Which diagnosis a job gets depends on the machine. One of its kind must be printed, and the shown one must still exist.
+_DIAGNOSIS = re.compile(r"(gofetch: (?:bound by|next step:)) (?:\w+: )?(.*)")
+
+
+@cache
+def _program():
+    hooks = (REPOSITORY / "python").rglob("*.py")
+    return b"".join(path.read_bytes() for path in [GOFETCH, *hooks])
+
+
+def can_be_said(message):
+    """Whether the program holds all the words of a message, apart from its figures."""
+    phrases = re.split(r"\d[\d,.]*(?:%| (?:[mµ]?s|[kMGT]?B|cores?)\b)?|[,;:] |\.\.\.", message)
+    return all(phrase.strip().encode() in _program() for phrase in phrases)
 
 
 @dataclass
@@ -29,9 +47,14 @@ class Step:
 
     def first_missing(self, output):
         """The first shown line that the real output lacks, with figures and paths left open; or None."""
-        lines = iter(output.splitlines())
+        lines = iter(_STRAGGLERS.sub("", output).splitlines())
         for shown in filter(lambda line: line.strip(" ."), self.shown):
-            shape = _PARTS.sub(lambda m: _VARYING[m.lastgroup][1] if m.lastgroup else re.escape(m[0]), shown.strip())
+            if diagnosis := _DIAGNOSIS.fullmatch(shown):
+                if not can_be_said(diagnosis[2]) or not any(line.startswith(diagnosis[1]) for line in lines):
+                    return shown
+                continue
+            steady = _STRAGGLERS.sub("", shown.strip())
+            shape = _PARTS.sub(lambda m: _VARYING[m.lastgroup][1] if m.lastgroup else re.escape(m[0]), steady)
             if not any(re.fullmatch(shape, line.strip()) for line in lines):
                 return shown
         return None

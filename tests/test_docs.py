@@ -7,8 +7,8 @@ from functools import cache
 
 import pytest
 
-from harness import GOFETCH, REPOSITORY
-from manual import PAGES, Step, name_of, typed
+from harness import GOFETCH, REPOSITORY, environment
+from manual import PAGES, Step, can_be_said, name_of, typed
 
 
 @cache
@@ -87,6 +87,23 @@ def test_every_key_of_the_config_file_is_in_the_manual_beside_its_flag():
     lines = [line for page in PAGES for line in page.read_text().splitlines()]
     for flag, key in settings:
         assert any(f"--{flag}" in line and f"`{key}`" in line for line in lines), key
+
+
+def test_the_messages_that_the_troubleshooting_guide_quotes_exist():
+    quoted = re.findall(r"^\| `([^`]+)`", (REPOSITORY / "docs/guides/troubleshooting.md").read_text(), re.MULTILINE)
+    assert len(quoted) > 8 and [message for message in quoted if not can_be_said(message)] == []
+    assert not can_be_said("the data was in 2 memories already")
+
+
+def test_the_size_of_the_daemons_board_is_as_stated(work):
+    stated = re.search(r"about (\d+) MB, `SOCKET.board`", (REPOSITORY / "docs/commands.md").read_text())[1]
+    command = [GOFETCH, "daemon", "--json", "--socket", "daemon.sock", "--cache-dir", work.cache]
+    with subprocess.Popen(command, cwd=work.path, stdout=subprocess.PIPE, env=environment()) as daemon:
+        try:
+            daemon.stdout.readline()
+            assert (work.path / "daemon.sock.board").stat().st_size == pytest.approx(int(stated) * 1e6, rel=0.1)
+        finally:
+            daemon.terminate()
 
 
 @pytest.mark.parametrize(

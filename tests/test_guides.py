@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -57,7 +58,7 @@ def follow(page, work, env, chosen=lambda command: True):
         script.append(f"{{ {relocated(step.command, work)}\n}} > {output} 2>&1")
         if step.command.endswith("&"):
             script.append(f"until test -s {output}; do kill -0 $!; sleep 0.1; done")
-    run = work.plain(["bash", "-e", "-o", "pipefail", "-c", "\n".join(script)], env=env, check=False)
+    run = work.plain(["bash", "-e", "-o", "pipefail", "-c", "\n".join(script)], env=env, check=False, timeout=1500)
     printed = [output.read_text() for output in outputs if output.exists()]
     assert run.status == 0, f"{steps[len(printed) - 1].command}\n{printed[-1]}{run.stderr}"
     for step, output in zip(steps, printed, strict=True):
@@ -68,6 +69,25 @@ def follow(page, work, env, chosen=lambda command: True):
 def test_every_page_with_a_transcript_is_followed():
     source = Path(__file__).read_text()
     assert [name_of(page) for page in PAGES if transcript(page) and f'{page.name}"' not in source] == []
+
+
+def test_the_tutorial(work, env):
+    if not shutil.which("fusermount3") or not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("this needs FUSE")
+    tracked = work.plain(["git", "ls-files", "-z"], cwd=REPOSITORY).stdout.split("\0")
+    for name in filter(lambda name: (REPOSITORY / name).is_file(), tracked):
+        (work.path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(REPOSITORY / name, work.path / name)
+    env["PATH"] = env["PATH"].replace(f"{GOFETCH.parent}:", "")  # the reader has built nothing yet
+    printed = "".join(follow(REPOSITORY / "docs/tutorial.md", work, env))
+    epochs = re.findall(r"^epoch 1: .*", printed, re.MULTILINE)
+    assert len(epochs) == 4 and len(set(epochs)) == 1
+
+
+def test_troubleshooting(work, env, images, mount):
+    (work.path / "mnt").mkdir()
+    (work.path / "mnt/nfs").symlink_to(mount(images, read=0.03).path)
+    follow(GUIDES / "troubleshooting.md", work, env)
 
 
 def test_slurm(work, env, images, mount):
