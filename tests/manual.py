@@ -22,7 +22,7 @@ _VARYING = {
 _PARTS = re.compile("|".join(f"(?P<{name}>{shown})" for name, (shown, _) in _VARYING.items()) + "|.")
 # Whether a few opens came too early is a matter of timing.
 _STRAGGLERS = re.compile(r" \([^()]* (?:waited for it|went to the source)[^()]*\)")
-# Which diagnosis a job gets depends on the machine. One of its kind must be printed, and the shown one must still exist.
+# Which diagnosis a job gets depends on the machine. One of its kind must be printed, and the shown one must exist.
 _DIAGNOSIS = re.compile(r"(gofetch: (?:bound by|next step:)) (?:\w+: )?(.*)")
 
 
@@ -34,7 +34,7 @@ def _program():
 
 def can_be_said(message):
     """Whether the program holds all the words of a message, apart from its figures."""
-    phrases = re.split(r"\d[\d,.]*(?:%| (?:[mµ]?s|[kMGT]?B|cores?)\b)?|[,;:] |\.\.\.", message)
+    phrases = re.split(r"^bound by |\d[\d,.]*(?:%| (?:[mµ]?s|[kMGT]?B|cores?)\b)?|[,;:] |\.\.\.", message)
     return all(phrase.strip().encode() in _program() for phrase in phrases)
 
 

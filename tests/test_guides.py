@@ -82,6 +82,8 @@ def test_the_tutorial(work, env):
     printed = "".join(follow(REPOSITORY / "docs/tutorial.md", work, env))
     epochs = re.findall(r"^epoch 1: .*", printed, re.MULTILINE)
     assert len(epochs) == 4 and len(set(epochs)) == 1
+    shares = re.findall(r"([\d.]+)% of 2,000 opens found their data local", printed)
+    assert len(shares) == 2 and min(map(float, shares)) > 80
 
 
 def test_troubleshooting(work, env, images, mount):
