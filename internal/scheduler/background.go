@@ -14,7 +14,7 @@ const (
 	siblingsPlan = -1
 	// siblingsPerMiss bounds the waste where the job needs only a few of a folder's files.
 	siblingsPerMiss = 64
-	// siblingsAfter is how many reads of a job with no plans are left to the predictors.
+	// siblingsAfter is how many reads of a job with no loader are left to the predictors.
 	siblingsAfter = 32
 	// A background plan that has had no credit for heldBackAfter gets a note.
 	heldBackAfter = 2 * time.Second
@@ -111,6 +111,11 @@ func (s *Scheduler) listed(in Listed) {
 		state.allowed += siblingsPerMiss
 		s.planSiblings(family)
 	}
+}
+
+// copiedBehindProgram reports whether a family's whole dataset is to be copied for a job with no loader.
+func (s *Scheduler) copiedBehindProgram(family *family) bool {
+	return family.dataset.unguessed > siblingsAfter && family.siblings != nil && family.siblings.listed && s.fits(family)
 }
 
 // fits reports whether the cache could hold a dataset whose folders are all like this one, as far as that has been listed.

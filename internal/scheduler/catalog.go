@@ -35,7 +35,7 @@ type dataset struct {
 	spoiledAt int64
 	// unnamed holds the first different files that were opened without anything naming them as data.
 	unnamed []string
-	// unguessed counts the reads for which a job with no plans waited, and that no predictor had named.
+	// unguessed counts the reads for which a job with no loader waited, and that no predictor had named.
 	unguessed int
 	// plannedRun counts the planned reads since the last unplanned one for which the job waited.
 	plannedRun int

@@ -126,9 +126,9 @@ func (s *Scheduler) openedUnplanned(f *file, in Opened, stalled bool) {
 		s.earnByMiss(f)
 		f.family.dataset.plannedRun = 0
 	}
-	// A job that has no plans gets the predictors first, and siblings only where those fail.
+	// A job that has no loader gets the predictors first, and siblings only where those fail and the dataset fits the cache.
 	d, cold := f.family.dataset, stalled
-	if stalled && !inSample && !s.hasPlans() {
+	if stalled && !inSample && s.host.Batches == 0 {
 		if f.holders.guesses == 0 {
 			d.unguessed++
 		}
@@ -136,9 +136,6 @@ func (s *Scheduler) openedUnplanned(f *file, in Opened, stalled bool) {
 	}
 	s.beginGrace(f, cold && s.options.Plans && !s.options.Observe)
 }
-
-// hasPlans reports whether the job has a loader, or has named any of its reads.
-func (s *Scheduler) hasPlans() bool { return s.host.Batches > 0 || s.plans.named }
 
 func (s *Scheduler) beginGrace(f *file, cold bool) {
 	f.graces++

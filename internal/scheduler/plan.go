@@ -195,8 +195,6 @@ type planSet struct {
 	// begun counts the plans that there have been, and order the uses.
 	begun int32
 	order int64
-	// named says that the job has sent a plan.
-	named bool
 	// backgroundFull says that there is no spare room for background plans.
 	backgroundFull bool
 	// moving is how many plans shared the distance at the last tick.

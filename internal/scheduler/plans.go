@@ -33,7 +33,6 @@ func (s *Scheduler) planned(in Planned) {
 		}
 		return
 	}
-	s.plans.named = true
 	p := s.plans.ofLoader(in.Loader)
 	if p == nil || p.id != in.Plan {
 		// A dismissed scout may have been slow to stop.

@@ -99,6 +99,19 @@ def test_a_partner_that_is_drawn_only_now_and_then_is_noticed_from_the_misses(fa
     assert summary["hits"] >= 0.8 * summary["opens"] >= 0.8 * 1700  # the sampler's plan alone gives 0.57
 
 
+@pytest.mark.full
+def test_a_second_loader_with_the_same_seed_does_not_take_the_firsts_forecast(far_jobs):
+    body = """
+        def loader(get, size):
+            return DataLoader(Indexed(get, size), 2, True, num_workers=1, generator=torch.Generator().manual_seed(0))
+
+        batches = iter(loader(lambda i: read(FILES[i]) + read(random.choice(FILES)), 1000))
+        train(loader(lambda i: read(FILES[i]), 8))
+        train(batches, steps=80, every=1)
+    """
+    assert_planned(run(far_jobs, body), 320)
+
+
 def test_draws_that_no_copy_could_repeat_are_given_up(far_jobs):
     body = """
         def get(i):

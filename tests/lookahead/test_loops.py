@@ -21,6 +21,8 @@ def read(path):
 """
 LOOPS = {
     "shuffled list": "random.shuffle(FILES)\nfor path in FILES[:400]: read(path)",
+    "a rank's share, backwards": "random.shuffle(FILES)\nfor path in reversed(FILES[1::2]): read(path)",
+    "one order twice": "FILES = random.sample(FILES, 500)\nfor _ in range(2):\n    for path in FILES: read(path)",
     "permutation of an array": """
         paths = np.array(FILES)
         del FILES
@@ -58,8 +60,8 @@ def run(jobs, loop, *flags, **options):
 )
 def test_loop(far_jobs, name):
     summary = run(far_jobs, LOOPS[name])
-    assert summary["plan_right"] >= 0.7 * 400
-    assert summary["hits"] >= 0.7 * 400
+    assert min(summary["plan_right"], summary["hits"]) >= 0.7 * summary["opens"] >= 0.7 * 400
+    assert summary["planned_unread"] <= 0.1 * summary["opens"]
 
 
 @pytest.mark.full
@@ -86,7 +88,7 @@ def test_files_that_are_drawn_one_by_one_are_copied_in_the_background(far_jobs):
 
 def test_the_jobs_signal_is_not_lost_while_the_list_is_looked_for(work, mount, thousand):
     body = """
-        import glob, random, signal, sys
+        import glob, random, signal, sys, traceback
 
         class Interrupter:
             def find_spec(self, name, *_):
@@ -102,10 +104,27 @@ def test_the_jobs_signal_is_not_lost_while_the_list_is_looked_for(work, mount, t
         try:
             for path in random.Random(0).sample(files, 1000):
                 open(path, "rb").close()
-        except TimeoutError:
-            print("interrupted")
+        except TimeoutError as error:
+            print(*(frame.name for frame in traceback.extract_tb(error.__traceback__)))
     """
-    assert work.run(work.script(body, mount(thousand).path, torch=False)).stdout == "interrupted\n"
+    names = work.run(work.script(body, mount(thousand).path, torch=False)).stdout.split()
+    assert (names[0], names[-1]) == ("<module>", "alarm")
+    assert "stalled" not in names
+
+
+def test_no_file_of_the_jobs_is_run_and_nothing_is_printed_at_exit(work, mount, thousand):
+    (work.path / "select.py").write_text("print('imported')")
+    body = """
+        import atexit, os, sys
+        files = [entry.path for entry in os.scandir(sys.argv[1] + "/samples")]
+        files.sort(key=lambda path: path[::-1])
+        for path in files[:200]:
+            open(path, "rb").close()
+        atexit.register(list, map(open, files[200:500]))
+    """
+    run = work.run(work.script(body, mount(thousand).path, torch=False))
+    assert (run.stdout, run.job_stderr) == ("", "")
+    assert run.summary["opens"] > 450
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -114,6 +133,6 @@ def test_a_run_is_found_where_there_is_one_and_nowhere_else(seed):
     size = draw.choice([200, 5000, 100_000])
     order, start = draw.sample(range(size), size), draw.randrange(size - 50)
     places = draw.sample(range(start, start + 40), 24)  # the others were cached
-    assert lists.run_in(order, {order[at] for at in places}) == max(places) + 1
+    assert lists.run_in(order, {order[at] for at in places}).end == max(places) + 1
     assert lists.run_in(order, set(draw.sample(range(size), 24))) is None
     assert lists.run_in([*order[:100], *[size] * 20, *order[100:]], {size, *range(size + 1, size + 24)}) is None

@@ -15,7 +15,7 @@ READERS = {
     """,
     "event loop": """
         threading.Thread(target=(events := asyncio.new_event_loop()).run_forever, daemon=True).start()
-        run = lambda function, item: asyncio.run_coroutine_threadsafe(asyncio.to_thread(function, item), events).result()
+        run = lambda *call: asyncio.run_coroutine_threadsafe(asyncio.to_thread(*call), events).result()
     """,
     "new event loop": """
         run = lambda function, item: asyncio.run(asyncio.to_thread(function, item))

@@ -11,6 +11,7 @@ from .process import Outcome
 
 _LEAST_STALLS, _MOST_STALLS = 24, 1 << 16  # between two looks
 _SHORT_PLAN = 64
+_BELIEF_LIMIT = 8
 
 
 class _Loop:
@@ -18,6 +19,7 @@ class _Loop:
         self.pid = os.getpid()
         self._history = History(0)
         self._patience = _LEAST_STALLS
+        self._position = self._believed = 0
 
     def stalled(self) -> int:
         """Returns how many more stalls are to pass before the next call."""
@@ -30,14 +32,18 @@ class _Loop:
         useful = scout is None or scout.shared.hash_count >= _SHORT_PLAN
         self._patience = _LEAST_STALLS if useful else min(4 * self._patience, _MOST_STALLS)
         if history.may_plan() and not loader_is_active():
-            work = functools.partial(lists.plan_loop, names, history.name, new_plan_id(), self.pid)
-            history.send(work, HORIZON, 0, job_forks=False)
+            plan = native.Plan(history.name, "stream", new_plan_id(), reader=self.pid)
+            history.send(functools.partial(lists.plan_loop, names, plan), HORIZON, 0, job_forks=False)
         return self._patience
 
     def _follows(self, names: list[bytes]) -> bool:
+        """Whether the job is getting on through the last plan. It may have been dropped, so belief has a limit."""
         scout = self._history.scout
         planned = scout.hashes[: scout.shared.hash_count].tolist() if scout else []
-        return lists.run_in(planned, {native.key(name) for name in names[:16]}) is not None
+        run = lists.run_in(planned, {native.key(name) for name in names[:16]})
+        follows = run is not None and self._position < run.end and self._believed < _BELIEF_LIMIT
+        self._position, self._believed = (run.end, self._believed + 1) if run and follows else (0, 0)
+        return follows
 
 
 _loop = _Loop()
@@ -47,5 +53,4 @@ def stalled() -> None:
     global _loop
     if _loop.pid != os.getpid():
         _loop = _Loop()
-    if native.attach():
-        native.call_after_stalls(_loop.stalled() if native.plans_wanted() else _MOST_STALLS)
+    native.call_after_stalls(_loop.stalled() if native.plans_wanted() else _MOST_STALLS)

@@ -6,7 +6,6 @@ list, or of any sequence of numbers in which the same files' positions, or the n
 
 import collections
 import contextlib
-import functools
 import gc
 import itertools
 import math
@@ -36,14 +35,23 @@ class _Namer(NamedTuple):
     """Gives the files of a number, which is a position in a list or is part of their names."""
 
     files: Callable[[int], list[str]]
-    read: set[int]
-    """The numbers of the files that the job has just read."""
+    read: dict[int, int]
+    """The numbers of the files that the job has just read, and how many opens ago."""
     size: int
     """The list's, or 0."""
 
 
-def run_in(items: Sequence[Any], wanted: Collection[Any]) -> int | None:
-    """The position after the stretch that holds most of the wanted items, if that is too short to be chance."""
+class Run(NamedTuple):
+    """Where some items lie together in a sequence."""
+
+    start: int
+    end: int
+    span: int
+    """Of the closest half of them."""
+
+
+def run_in(items: Sequence[Any], wanted: Collection[Any]) -> Run | None:
+    """The stretch that holds most of the wanted items, if that is too short to be chance."""
     found = [at for at, item in enumerate(items) if item in wanted]
     count = max(_LEAST_FILES, (len(wanted) + 1) // 2)
     if len(found) > 16 * len(wanted):
@@ -54,7 +62,8 @@ def run_in(items: Sequence[Any], wanted: Collection[Any]) -> int | None:
     span, first = min(stretches)
     if count * math.comb(len(found), count) * (span / len(items)) ** (count - 1) > _CHANCE:
         return None
-    return max(at for at in found if at <= found[first] + 4 * span) + 1
+    near = [at for at in found if abs(at - found[first]) <= 4 * span]
+    return Run(near[0], near[-1] + 1, span)
 
 
 def _pieces(paths: list[str]) -> dict[str, set[_Template]]:
@@ -95,7 +104,7 @@ def _stem(text: str) -> str:
 
 def _from_list(items: Sequence[Any], paths: list[str], pieces: dict[str, set[_Template]]) -> _Namer | None:
     parts: list[tuple[Sequence[str], _Template]] = []
-    read: set[int] = set()
+    read: dict[int, int] = {}
     unexplained = set(paths)
     columns = list(_columns(items))
     stems = ([_stem(text) for text in column] for column in columns if parts and unexplained)  # for sidecars
@@ -107,7 +116,7 @@ def _from_list(items: Sequence[Any], paths: list[str], pieces: dict[str, set[_Te
         for template, named in sorted(hits.items(), key=lambda hit: -len(hit[1])):
             if len(named.keys() & unexplained) >= _LEAST_FILES:
                 parts.append((column, template))
-                read.update(named.values())
+                read.update((at, paths.index(path)) for path, at in named.items())
                 unexplained -= named.keys()
     if not parts:
         return None
@@ -120,7 +129,7 @@ def _from_numbers(paths: list[str]) -> _Namer | None:
         for number in re.finditer(r"[0-9]{1,18}", path):
             hits[path[: number.start()], path[number.end() :]].append(number[0])
     parts = {template: min(map(len, texts)) for template, texts in hits.items() if len(texts) >= _LEAST_FILES}
-    read = {int(text) for template in parts for text in hits[template]}
+    read = {int(text): paths.index(text.join(template)) for template in parts for text in hits[template]}
     return _Namer(lambda n: [str(n).zfill(width).join(t) for t, width in parts.items()], read, 0) if parts else None
 
 
@@ -163,19 +172,33 @@ class _Search:
                     self._orders.append(items)
                 elif namer := _from_list(items, self._paths, self._pieces):
                     self.namers.append(namer)
-        if files := _longest((namer, range(namer.size)) for namer in self.namers):
-            return files
-        return _longest(itertools.product(filter(None, [*self.namers, _from_numbers(self._paths)]), self._orders))
+        namers = filter(None, [*self.namers, _from_numbers(self._paths)])
+        listed = ((namer, _evenly(namer)) for namer in self.namers)
+        return _closest(itertools.chain(listed, itertools.product(namers, self._orders)))
 
 
-def _longest(candidates: Iterable[tuple[_Namer, Sequence[Any]]]) -> Iterator[str] | None:
-    """The files that are left in the longest order that the job is following. A shorter one may be a batch's."""
+def _evenly(namer: _Namer) -> range:
+    """The positions in a list of a loop that takes each, or every so many."""
+    least = min(namer.read)
+    step = math.gcd(*(at - least for at in namer.read)) or 1
+    return range(least % step, namer.size, step)
+
+
+def _closest(candidates: Iterable[tuple[_Namer, Sequence[Any]]]) -> Iterator[str] | None:
+    """The files that are left in the order that the job follows most closely: a rank's share, and not the whole list.
+
+    Of equals the longest counts, since a shorter one may be a batch's.
+    """
     rests = []
     for namer, order in candidates:
         with contextlib.suppress(TypeError):
-            if (at := run_in(order, namer.read)) is not None and at < len(order):
-                rests.append((namer, order[at:]))
-    return _files(*max(rests, key=lambda rest: len(rest[1]))) if rests else None
+            if (run := run_in(order, namer.read)) and run.span <= len(namer.read):  # or most of it would go unread
+                ages = [namer.read[number] for number in order[run.start : run.end] if number in namer.read]
+                half = len(ages) // 2
+                backwards = sum(ages[:half]) < sum(ages[-half:])
+                rests.append((run.span, namer, order[: run.start][::-1] if backwards else order[run.end :]))
+    best = min((rest for rest in rests if len(rest[2])), key=lambda rest: (rest[0], -len(rest[2])), default=None)
+    return None if best is None else _files(*best[1:])
 
 
 def _files(namer: _Namer, numbers: Iterable[Any]) -> Iterator[str]:
@@ -184,26 +207,14 @@ def _files(namer: _Namer, numbers: Iterable[Any]) -> Iterator[str]:
             yield from namer.files(number)
 
 
-def _send(plan: native.Plan, paths: Iterable[str], wanted: Callable[[bytes], bool]) -> None:
-    names = itertools.takewhile(wanted, filter(None, (native.normalize(os.fsencode(path)) for path in paths)))
-    size = _FIRST_MESSAGE
-    while (part := list(itertools.islice(names, size))) and plan.send((0, 0, 0, name) for name in part):
-        size = _MESSAGE
-
-
-def plan_loop(names: list[bytes], loader: str, number: int, reader: int, scout: Scout) -> Outcome:
+def plan_loop(names: list[bytes], plan: native.Plan, scout: Scout) -> Outcome:
     """The names are those of the files that the job has opened last, the latest first."""
     objects = _objects()
-    paths = list(map(os.fsdecode, names))
-    search = _Search(paths, scout)
+    search = _Search(list(map(os.fsdecode, names)), scout)
     coming = search.look_through(_lists(objects)) or search.look_through(_arrays(objects))
-    native.log(f"{len(search.namers)} lists name a loop's files; order known: {coming is not None}", abi_gen.LEVEL_INFO)
-    plan = functools.partial(native.Plan, loader, id=number, owner=reader)
-    if coming is not None:
-        _send(plan("stream", reader=reader), coming, lambda name: scout.predict(native.key(name)))
-        return Outcome.END
-    if not search.namers or native.background_state() != abi_gen.BACKGROUND_WANTED:
-        return Outcome.NOTHING
-    namer = max(search.namers, key=lambda namer: namer.size)
-    _send(plan("background"), _files(namer, range(min(namer.size, len(scout.hashes)))), lambda _: scout.carry_on())
-    return Outcome.END
+    native.log(f"{len(search.namers)} lists name a loop's files; order known: {bool(coming)}", abi_gen.LEVEL_INFO)
+    named = filter(None, (native.normalize(os.fsencode(path)) for path in coming or ()))
+    fitting, size = itertools.takewhile(lambda name: scout.predict(native.key(name)), named), _FIRST_MESSAGE
+    while (part := list(itertools.islice(fitting, size))) and plan.send((0, 0, 0, name) for name in part):
+        size = _MESSAGE
+    return Outcome.END if coming else Outcome.NOTHING

@@ -28,7 +28,9 @@ class DataLoaderAdapter:
         self._dataset, self._collate = iterator._dataset, iterator._collate_fn
         self._sampler, self._order = iterator._index_sampler, iterator._sampler_iter
         self._batched = bool(iterator._auto_collation)
-        self.forecast = Forecast(os.getpid(), iterator._base_seed if iterator._num_workers else id(self._dataset))
+        self.forecast = Forecast(
+            os.getpid(), iterator._workers[0]._identity[-1] if iterator._num_workers else id(self._dataset)
+        )
         self._set_next_epoch: Callable[[], object] = tuple
         self.indices: Callable[[Any], Iterable[Any]] = iter if self._batched else lambda index: [index]
 

@@ -201,10 +201,11 @@ def _making(fetcher: Any, batch: Any) -> None:
 
 
 def _follow_draws(fetcher: Any) -> Draws:
-    worker, parent = sys.modules["torch.utils.data"].get_worker_info(), sys.modules["multiprocessing"].parent_process()
-    if worker is None or parent is None:
+    worker, processes = sys.modules["torch.utils.data"].get_worker_info(), sys.modules["multiprocessing"]
+    if worker is None or (parent := processes.parent_process()) is None:
         return Draws(Forecast(os.getpid(), id(fetcher.dataset)), 0, 1, fetcher, in_loop=True)
-    return Draws(Forecast(parent.pid, worker.seed - worker.id), worker.id, worker.num_workers, fetcher, in_loop=False)
+    first = processes.current_process()._identity[-1] - worker.id  # a loader's workers are numbered in a row
+    return Draws(Forecast(parent.pid, first), worker.id, worker.num_workers, fetcher, in_loop=False)
 
 
 def _fetch_from_stream(original: Callable[..., Any], fetcher: Any, *arguments: Any, **keywords: Any) -> Any:

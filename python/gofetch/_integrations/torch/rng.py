@@ -1,5 +1,6 @@
 """Notices draws from random generators: those that a job's loop and its datasets share, and a dataset's own."""
 
+import collections
 import functools
 import gc
 import itertools
@@ -49,9 +50,14 @@ def own_sources(dataset: Any) -> list[RandomSource]:
             seen.add(id(value))
             if source := _source(value):
                 sources.append(source)
-            elif gc.is_tracked(value) and (type(value) not in (list, tuple, dict, set) or len(value) <= _HOLDER_LIMIT):
+            elif gc.is_tracked(value) and not _is_long(value):
                 holders.append(value)
     return sources
+
+
+def _is_long(value: Any) -> bool:
+    bases: tuple[Any, ...] = list, tuple, dict, set, frozenset, collections.deque
+    return any(issubclass(type(value), base) and base.__len__(value) > _HOLDER_LIMIT for base in bases)
 
 
 def _source(value: Any) -> RandomSource | None:
