@@ -37,7 +37,7 @@ static const int allowed[] = {
     SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_sigaltstack, SYS_restart_syscall, SYS_sched_yield, SYS_sched_getaffinity,
     SYS_getcpu, SYS_set_robust_list, SYS_rseq, SYS_getdents64, SYS_readlinkat, SYS_statfs, SYS_fstatfs, SYS_chdir,
     SYS_umask, SYS_pipe2, SYS_socketpair, SYS_eventfd2, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_ppoll,
-    SYS_pselect6, SYS_memfd_create, SYS_getsockname, SYS_getsockopt, SYS_exit, SYS_exit_group,
+    SYS_pselect6, SYS_memfd_create, SYS_getsockname, SYS_getsockopt, SYS_recvfrom, SYS_exit, SYS_exit_group,
 };
 
 static const int pretended[] = {
@@ -205,7 +205,10 @@ static long answer_call(int number, const long a[6]) {
     case SYS_fcntl: return control(a[0], a[1], a[2]);
     case SYS_ioctl: return loan(a[0]) ? 0 : PASS_ON;  // FIONBIO, as for an event loop's own sockets
     case SYS_socket: return SYS(openat, AT_FDCWD, "/dev/null", O_RDWR);
-    case SYS_sendto: return a[2];
+    case SYS_sendto: {  // the only sockets are the pairs that the scout has made, as to wake an event loop
+        long sent = SYS(sendto, a[0], a[1], a[2], a[3] | MSG_DONTWAIT, NULL, 0);
+        return sent < 0 ? a[2] : sent;
+    }
     case SYS_sendmsg: return iovec_length(((struct msghdr *)a[1])->msg_iov, ((struct msghdr *)a[1])->msg_iovlen);
     case SYS_prlimit64: return SYS(prlimit64, a[0], a[1], NULL, a[3]);
     case SYS_mmap: return SYS(mmap, a[0], a[1], a[2], (a[3] & ~MAP_TYPE) | MAP_PRIVATE, a[4], a[5]);

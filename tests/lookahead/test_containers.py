@@ -125,6 +125,6 @@ def test_records_of_files_that_each_sample_opens_are_copied_as_ranges(jobs, plac
     assert total.bytes_by["gofetch"] <= 2 * COUNT * 20_000, total
 
 
-def test_records_at_places_that_are_drawn_are_not_fetched(jobs):
-    jobs.compare(RECORDS.format(before="at = random.randrange(30_000_000)"), "--cache-size", "20MB")
-    assert jobs.mount.stats().total.bytes_by["gofetch"] <= 0.25 * COUNT * 20_000
+def test_records_at_places_that_are_drawn_are_not_fetched_in_vain(jobs):
+    run = jobs.compare(RECORDS.format(before="at = random.randrange(30_000_000)"), "--cache-size", "20MB")
+    assert jobs.mount.stats().total.bytes_by["gofetch"] - run.summary["extents"]["bytes"] <= 0.25 * COUNT * 20_000
