@@ -241,6 +241,31 @@ def test_twins_that_do_not_exist(work, mount, flat):
     assert done.stdout == "True\nTrue\n" and lookups < 20 and done.summary["folders"]["absences"] > 250
 
 
+@pytest.mark.parametrize("told_by", ["a marker", "a message"])
+def test_a_file_that_another_node_has_announced_can_be_opened(work, mount, flat, told_by):
+    body = f"""
+        for name in "abcde":
+            os.path.exists(f"{{root}}/{{name}}.json")
+        print("asked", flush=True)
+        sys.stdin.readline()
+        print(os.path.exists(root + "/train.json"), flush=True)
+        sys.stdin.readline()
+        if {told_by == "a marker"}:
+            print(os.path.exists(root + "/a.json"), os.path.exists(root + "/other.json"))
+        print(open(root + "/val.json").read())
+    """
+    with work.start(job(work, body, mount(flat, ttl=0, no_ctime=True).path)) as running:
+        running.expect("asked")
+        wait_until(lambda: work.engines()[0]["folders"]["listed"])
+        time.sleep(0.2)  # it is counted just before it is published
+        running.resume()
+        running.expect("False")
+        for name in "val", "other", "a":
+            (flat / f"{name}.json").write_text("there")
+        running.resume()
+        assert running.finish().stdout == "True True\n" * (told_by == "a marker") + "there\n"
+
+
 def test_attributes_are_asked_for_ahead_and_once(work, mount, flat):
     body = """
         waited = 0

@@ -98,7 +98,7 @@ func (k *Keeper) offer(s seen) {
 func (k *Keeper) Run(ctx context.Context) {
 	folder, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", os.Getppid())) // the supervisor's, since the engine has left it
 	store := k.options.Fetcher.Await(ctx)
-	if err != nil || store == nil || k.board.Command() == "" || k.board.Incarnation.Load() > 1 {
+	if err != nil || store == nil || k.board.Command() == "" || k.board.Command() == protocol.DaemonCommand || k.board.Incarnation.Load() > 1 {
 		return
 	}
 	name := NameOf(folder, k.board.Command())

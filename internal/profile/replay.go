@@ -123,7 +123,9 @@ func (r *replay) run(ctx context.Context, libraries bool, lanes int) {
 		if libraries != (s.Kind == Load) {
 			continue
 		}
-		bytes += size
+		if bytes += size; libraries && bytes > max(r.keeper.board.MemoryBudget.Load()/4, firstBytes) {
+			break
+		}
 		r.mu.Lock()
 		for ctx.Err() == nil && (r.places[i] >= r.edge() || bytes > firstBytes && r.matched < provenAfter) {
 			r.moved.Wait()
@@ -219,7 +221,7 @@ func (r *replay) load(ctx context.Context, ranges ...Step) {
 		}
 		for _, s := range ranges {
 			if length := lengthOf(s); length > 0 && (view == nil || 2*view.Resident(s.Offset, length) < length) {
-				if missing += length; s.Kind == Load && r.keeper.options.Loaded != nil {
+				if missing += length; s.Kind == Load && view != nil && r.keeper.options.Loaded != nil {
 					r.keeper.options.Loaded(s.Path, length)
 				}
 			}

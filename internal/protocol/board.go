@@ -16,6 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// DaemonCommand stands for the command on a daemon's board.
+const DaemonCommand = "(daemon)"
+
 const boardSize = int(unsafe.Sizeof(Board{}))
 
 var clockZero, clockBase = time.Now(), func() int64 {

@@ -53,7 +53,7 @@ func (d Daemon) Serve(settings config.Settings) error {
 		defer os.Remove(boardPath(d.Socket))
 		defer os.Remove(d.Socket)
 	}
-	s.board.SetCommand("(daemon)")
+	s.board.SetCommand(protocol.DaemonCommand)
 	s.board.JobPID.Store(int32(d.Owner))
 	if err := s.startEngine(); err != nil {
 		return fmt.Errorf("cannot start the engine: %w", err)

@@ -20,11 +20,12 @@
     {                                                                                                  \
         struct opening opening;                                                                        \
         bool reading = !((flags) & (O_ACCMODE | O_CREAT | O_TRUNC));                                   \
-        if (reading && listing_lacks(folder, path)) return errno = ENOENT, -1;                         \
+        if (reading && listing_lacks(folder, path, true)) return errno = ENOENT, -1;                   \
         int fd = redirect_before_open(&opening, folder, path, flags);                                  \
         if (fd >= 0) return fd;                                                                        \
         int64_t began = board ? clock_now() : 0;                                                       \
         redirect_after_open(&opening, fd = pass_on);                                                   \
+        if (fd >= 0 && reading) listing_found(folder, path);                                           \
         return fd < 0 && reading ? listing_after_look(folder, path, began, fd) : fd;                   \
     }
 

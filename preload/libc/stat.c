@@ -71,7 +71,7 @@ static bool of_descriptor(const char *path, int flags) { return flags & AT_EMPTY
 
 // A call that no slot answers.
 #define LOOK(folder, pass_on)                                                                        \
-    (listing_lacks(folder, path) ? (errno = ENOENT, -1) : ({                                         \
+    (listing_lacks(folder, path, false) ? (errno = ENOENT, -1) : ({                                  \
         int64_t began = board ? clock_now() : 0;                                                     \
         listing_after_look(folder, path, began, pass_on);                                            \
     }))

@@ -25,7 +25,7 @@ WRAP(FILE *, fdopen, int fd, const char *mode) {
     {                                                                                          \
         struct opening opening;                                                                \
         bool reading = mode && *mode == 'r';                                                   \
-        if (reading && listing_lacks(AT_FDCWD, path)) return errno = ENOENT, NULL;             \
+        if (reading && listing_lacks(AT_FDCWD, path, true)) return errno = ENOENT, NULL;       \
         int fd = redirect_before_open(&opening, AT_FDCWD, path, flags_of(mode, may_redirect)); \
         FILE *opened = fd < 0 ? NULL : wrap_fdopen(fd, mode);                                  \
         if (opened) return opened;                                                             \
@@ -33,7 +33,8 @@ WRAP(FILE *, fdopen, int fd, const char *mode) {
         int64_t began = board ? clock_now() : 0;                                               \
         opened = pass_on;                                                                      \
         if (!opened && reading) listing_after_look(AT_FDCWD, path, began, -1);                 \
-        if (opened) redirect_after_open(&opening, fileno(opened));                             \
+        if (opened && reading) listing_found(AT_FDCWD, path);                                  \
+        redirect_after_open(&opening, opened ? fileno(opened) : -1);                           \
         return opened;                                                                         \
     }
 

@@ -140,32 +140,45 @@ static uint32_t *misses_like(const char *path) {
 }
 
 // Whether the path means to this process what it means to the engine, which in another container it may not.
-static bool same_folder(const char *path, const struct slot *slot) {
+static bool same_folder(const char *path, const struct slot *slot, bool anew) {
     static uint64_t proven[1024];
     uint64_t *known = &proven[slot->key.low % COUNT_OF(proven)], mark = slot->key.high ^ slot->checked;
     struct stat real;
-    if (LOAD(*known) == mark) return true;
+    if (!anew && LOAD(*known) == mark) return true;
     if (SYS(newfstatat, AT_FDCWD, path, &real, 0) < 0 || real.st_dev != slot->device || !slot_same_version(&real, slot)) return false;
     return STORE(*known, mark), true;
 }
 
-// Whether a path surely does not exist.
-bool listing_lacks(int folder, const char *path) {
-    if (!board || scouting || !path || !board->listings[0] || (folder != AT_FDCWD && *path != '/')) return false;
+// If a listing that this process may ask about such a name is without it, gives the length of the folder's path. Otherwise 0.
+static size_t unlisted(int folder, const char *path, struct name *name, struct slot *slot) {
+    if (!board || scouting || !path || !board->listings[0] || (folder != AT_FDCWD && *path != '/')) return 0;
     uint32_t *misses = misses_like(path);
+    if (!misses || LOAD(*misses) < LEAST_MISSES || !path_normalize(name, folder, path)) return 0;
+    const char *base = (char *)memrchr(name->text, '/', name->length) + 1;
+    size_t length = base - name->text;
+    const struct listing_head *listing = listing_of(name->text, length, clock_now(), slot_look_up(key_of(name->text, length), slot), slot);
+    return listing && strlen(base) <= NAME_MAX && !may_have(listing, base) ? length : 0;
+}
+
+// Whether a path surely does not exist. A job that opens a file may have been told of it by another node, and fails if it is
+// refused, so outside a sample the folder's times are compared again for that.
+bool listing_lacks(int folder, const char *path, bool to_open) {
     struct name name;
     struct slot slot;
-    if (!misses || LOAD(*misses) < LEAST_MISSES || !path_normalize(&name, folder, path)) return false;
-    const char *base = (char *)memrchr(name.text, '/', name.length) + 1;
-    size_t length = base - name.text;
-    const struct listing_head *listing = listing_of(name.text, length, clock_now(), slot_look_up(key_of(name.text, length), &slot), &slot);
-    if (!listing || strlen(base) > NAME_MAX || may_have(listing, base)) return false;
-    if (!fetching_sample && (!(slot.flags & BULK) || !first_time(name.key))) return false;
+    size_t length = unlisted(folder, path, &name, &slot);
+    if (!length || (!fetching_sample && (!(slot.flags & BULK) || !first_time(name.key)))) return false;
     name.text[length] = 0;
-    if (!same_folder(name.text, &slot)) return false;
+    if (!same_folder(name.text, &slot, to_open && !fetching_sample)) return false;
     ADD(board->counters[ABSENCES_SERVED], 1);
     account_look(folder, path, 0, MISSED | FROM_COPY);
     return true;
+}
+
+// Call when the mount has shown a file. If its folder's listing lacks it, as a marker that the job has waited for, others may have come too.
+void listing_found(int folder, const char *path) {
+    struct name name;
+    struct slot slot;
+    if (unlisted(folder, path, &name, &slot)) listing_changed(folder, path);
 }
 
 // Call with libc's result after a stat or the like that began at the given time. The engine is told of those that took a round trip.
@@ -174,6 +187,7 @@ int listing_after_look(int folder, const char *path, int64_t began, int result) 
     int64_t took = clock_now() - began;
     bool slow = took >= SLOW_LOOK;
     account_look(folder, path, took, result < 0 ? MISSED : 0);
+    if (result >= 0) listing_found(folder, path);
     uint32_t *misses = result < 0 ? misses_like(path) : NULL;
     struct name name;
     if ((result < 0 ? !misses : !slow || fetching_sample) || !path_normalize(&name, folder, path)) return result;

@@ -199,7 +199,8 @@ static inline bool may_be_served(const struct open_file *file) { return file && 
 // redirect/listings.c
 const struct listing_head *listing_begin(int fd, int64_t *join);
 const struct listing_head *listing_join(int fd, int64_t began);
-bool listing_lacks(int folder, const char *path);
+bool listing_lacks(int folder, const char *path, bool to_open);
+void listing_found(int folder, const char *path);
 int listing_after_look(int folder, const char *path, int64_t began, int result);
 void listing_changed(int folder, const char *path);
 void listing_changed_by_open(int fd);

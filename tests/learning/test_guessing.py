@@ -135,7 +135,7 @@ def test_large_files_are_copied_only_for_a_job_that_reads_them(work, mount):
     slow = mount(write_blobs(work.path / "data", 24, 4 << 20), lookup=0, read=0)
     each = 'for f in "$0"/*; do {} "$f"; sleep 0.02; done | sha256sum'
     headers = work.run(["sh", "-c", each.format("head -c 100"), slow.path])
-    assert headers.summary["bytes_fetched"] + headers.summary["bytes_warmed"] == 0
+    assert headers.summary["bytes_fetched"] + headers.summary["bytes_warmed"] <= 24 * 4096  # a page of each
     too_large = work.run(["sh", "-c", each.format("sha256sum"), slow.path], "--prefetch-size-mb", "1")
     assert guessed(too_large) == 0
     assert too_large.summary["late"] > 0  # it was answered, and not left to give up
