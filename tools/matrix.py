@@ -51,6 +51,7 @@ LIBRARIES = {
     "streaming": Library(["integrations/test_streaming.py"], ["mosaicml-streaming"], ["mosaicml-streaming==0.8.1"]),
     "lhotse": Library(["integrations/test_lhotse.py"], ["lhotse"], ["lhotse==1.32.1"]),
     "dali": Library(["integrations/test_dali.py"], ["nvidia-dali-cuda130"], ["nvidia-dali-cuda130==1.53.0"]),
+    "ultralytics": Library(["integrations/test_ultralytics.py"], ["ultralytics"], ["ultralytics==8.3.241"]),
     "grain": Library(["lookahead/test_grain.py"], ["grain"], ["grain==0.2.15"]),
     "zarr": Library(
         ["lookahead/test_zarr.py"], ["zarr", "xarray", "dask"], ["zarr==3.1.3", "xarray==2025.12.0", "dask==2025.12.0"]
