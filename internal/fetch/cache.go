@@ -39,6 +39,7 @@ type cache struct {
 	wasEmpty atomic.Bool
 	failures atomic.Int32
 	noted    atomic.Bool
+	closed   atomic.Bool // fetches that end afterwards fail through no fault of the directory's
 	datasets sync.Map // datasetKey to disk.Dataset
 }
 
@@ -73,6 +74,9 @@ func (c *cache) await(ctx context.Context) *disk.Store {
 func (c *cache) worked() { c.failures.Store(0) }
 
 func (c *cache) failed(err error) {
+	if c.closed.Load() {
+		return
+	}
 	c.counters.Errors.Add(1)
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		c.failures.Add(1)
@@ -110,6 +114,7 @@ func (c *cache) run(ctx context.Context, released <-chan struct{}) {
 		select {
 		case <-ctx.Done():
 			<-released
+			c.closed.Store(true)
 			if store := c.store.Load(); store != nil {
 				store.Close()
 			}

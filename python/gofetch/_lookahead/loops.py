@@ -19,7 +19,7 @@ class _Loop:
         self.pid = os.getpid()
         self._history = History(0)
         self._patience = _LEAST_STALLS
-        self._position = self._believed = 0
+        self._opened = self._believed = 0
 
     def stalled(self) -> int:
         """Returns how many more stalls are to pass before the next call."""
@@ -32,6 +32,7 @@ class _Loop:
         useful = scout is None or scout.shared.hash_count >= _SHORT_PLAN
         self._patience = _LEAST_STALLS if useful else min(4 * self._patience, _MOST_STALLS)
         if history.may_plan() and not loader_is_active():
+            self._opened = native.opened_count()
             plan = native.Plan(history.name, "stream", new_plan_id(), reader=self.pid)
             history.send(functools.partial(lists.plan_loop, names, plan), HORIZON, 0, job_forks=False)
         return self._patience
@@ -41,8 +42,9 @@ class _Loop:
         scout = self._history.scout
         planned = scout.hashes[: scout.shared.hash_count].tolist() if scout else []
         run = lists.run_in(planned, {native.key(name) for name in names[:16]})
-        follows = run is not None and self._position < run.end and self._believed < _BELIEF_LIMIT
-        self._position, self._believed = (run.end, self._believed + 1) if run and follows else (0, 0)
+        opens = native.opened_count() - self._opened  # far more than the plan has led to, if its order has begun again
+        follows = run is not None and opens <= 2 * run.end + 4 * _LEAST_STALLS and self._believed < _BELIEF_LIMIT
+        self._believed = self._believed + 1 if follows else 0
         return follows
 
 
