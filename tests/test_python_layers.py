@@ -21,7 +21,7 @@ HOOKS = {
     "_metrics": ["_runtime", "_sample_cache.store"],
     "_api": ["_runtime"],
     "_shuffle": ["_integrations.torch.workers"],
-    "__init__": ["_api", "_shuffle"],
+    "__init__": ["_api", "_metrics.summary", "_shuffle"],
 }
 OTHERS = {
     "_integrations": ["_runtime", "_lookahead", "_metrics", "_sample_cache", "device"],
