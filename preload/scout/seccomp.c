@@ -143,7 +143,9 @@ static long read_borrowed(int fd, const struct iovec *parts, long count, int64_t
     struct borrowed *file = loan(fd);
     int64_t from = offset < 0 ? file->offset : offset;
     long got = iovec_length(parts, count);
-    if (file->watch && watched_read(file->watch - 1, from, got)) {
+    struct stat info;
+    if (file->watch && SYS(fstat, fd, &info) == 0 && got > info.st_size - from) got = info.st_size - from;  // zeros end where the file does
+    if (file->watch && got > 0 && watched_read(file->watch - 1, from, got)) {
         while (count-- > 0) memset(parts[count].iov_base, 0, parts[count].iov_len);
     } else {
         got = SYS(preadv, fd, parts, count, from, 0);
