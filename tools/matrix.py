@@ -107,11 +107,11 @@ def run_python(version: str, pins: list[str], pytest_arguments: list[str]) -> st
 
 def run_library(name: str, tests: list[str], requirements: list[str], pytest_arguments: list[str]) -> str:
     folder = WORKSPACE / name
-    python, report = folder / "bin" / "python", folder / "report.xml"
+    python, report = str(folder / "bin" / "python"), folder / "report.xml"
     # The pin keeps the borrowed torch, for which pip could otherwise fetch another.
     install = ["-m", "pip", "install", "--quiet", "--upgrade", "--no-compile", "--no-warn-conflicts"]
     for command in (
-        [sys.executable, ROOT / "tools" / "environment.py", folder, "test"],
+        [sys.executable, str(ROOT / "tools" / "environment.py"), str(folder), "test"],
         [python, *install, f"torch=={importlib.metadata.version('torch')}", *requirements],
     ):
         if subprocess.run(command).returncode != 0:
@@ -136,7 +136,7 @@ def judge(report: Path) -> str:
     return f"{len(cases) - len(skips)} passed" + (f", {len(skips)} skipped" if skips else "")
 
 
-def installed(python: Path, requirements: list[str]) -> str:
+def installed(python: str, requirements: list[str]) -> str:
     names = [re.split(r"[\[<=>]", requirement)[0] for requirement in requirements]
     code = "import importlib.metadata as m, sys; print(*(f'{n} {m.version(n)}' for n in sys.argv[1:]), sep=', ')"
     return subprocess.run([python, "-c", code, *names], stdout=subprocess.PIPE, text=True).stdout.strip()

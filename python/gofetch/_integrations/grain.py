@@ -66,7 +66,7 @@ class _Adapter:
 
 def _later_maps() -> Iterator[Callable[[Any], Any]]:
     """In a scout: what the iterators that ask for this element will do to it. They may be the ones to read it."""
-    callers = (
+    callers: Iterator[Any] = (
         frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "__next__"
     )
     for iterator in callers:

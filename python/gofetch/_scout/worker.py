@@ -48,7 +48,7 @@ def _coming(forecast: Forecast, start: Start) -> Iterator[Any]:
 
 def _loop_draws(source: RandomSource, left: Any) -> list[Callable[[], object]]:
     """What the loop has drawn since the last batch, which it is taken to do after each; or nothing if that is much."""
-    now, wanted, draws = source.save(), fingerprint([source]), []
+    now, wanted, draws = source.save(), fingerprint([source]), list[Callable[[], object]]()
     source.restore(left)
     while source.draw and len(draws) < _LOOP_DRAW_LIMIT and fingerprint([source]) != wanted:
         source.draw()

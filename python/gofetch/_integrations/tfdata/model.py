@@ -105,7 +105,7 @@ def readers(dataset: Any, worker: tuple[int, int] | None = None) -> list[Model]:
 
 def _files_of_worker(dataset: Any, count: int, index: int) -> Model:
     """TensorFlow takes out every shuffle before it shards the files, and puts the first one back afterwards."""
-    steps = []
+    steps = list[Any]()
     while len((dataset := unwrapped(dataset))._inputs()) == 1:
         steps.insert(0, dataset)
         dataset = dataset._inputs()[0]
