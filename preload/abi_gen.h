@@ -73,7 +73,7 @@ enum event_kind {
     USING = 15,  // the job has used more of such a file. A: bytes; B: separate runs; the text: the path
     LISTING = 16,  // the job begins to read a folder that may be remote. A: the device; B: 1 if it waits for the listing; the text: its path, without links
     LOOKED = 17,  // the job waited for a stat. A: Missed, if there was no such file; the text: the path
-    CHECKED = 18,  // for the summary, a stat. A: Missed, and FromCopy if a listing said so; B: how long it took; the text: the path
+    CHECKED = 18,  // for the summary, a stat. A: Missed if there was no such file, and FromCopy if the source was not asked; B: how long it took; the text: the path
     CONSUMED = 19,  // for the summary, more use of a large file. A: bytes; B: separate runs; the text: a Consumption and the path
 };
 
@@ -101,6 +101,7 @@ enum opened_how {
     UNKNOWN = 8,  // the engine has said nothing about the file or its family
     IN_SAMPLE = 16,  // by a DataLoader's dataset
     ENTIRE = 32,  // in an Ask: the job is about to read all of the file
+    OVERLAPPED = 64,  // by a thread that has several requests under way
 };
 
 #define BACKGROUND_WANTED 0
@@ -290,6 +291,7 @@ struct account {
     int32_t most_stalled;
     int32_t stalls;
     int64_t began;
+    int64_t exiting;  // when its Python began to shut down, or 0
     int64_t idle_since;
     int64_t idle;
     int64_t sleeping_since;
@@ -301,7 +303,7 @@ struct account {
     int64_t samples;
     int64_t calls[2];
     int64_t awaited[2];
-    int64_t unused[5];  // so that no two share a cache line
+    int64_t unused[4];  // so that no two share a cache line
 };
 _Static_assert(sizeof(struct account) == 192, "the layout is Go's");
 

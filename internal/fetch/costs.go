@@ -3,6 +3,7 @@ package fetch
 import (
 	"context"
 	"encoding/json"
+	"hash/maphash"
 	"io"
 	"log/slog"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gofetch/internal/atomicfile"
@@ -24,6 +26,7 @@ const (
 	costsFile, costsVersion = "costs.json", 1
 	// mostStoredCosts is how many sources' costs the cache directory keeps, and costsSize bounds their file.
 	mostStoredCosts, costsSize = 64, 1 << 20
+	lookedWords                = 1 << 14
 )
 
 // Witness is told what a Fetcher does at the sources. It must be safe for concurrent use, and quick.
@@ -62,14 +65,17 @@ type sources struct {
 	fetcher *Fetcher
 	witness Witness // or nil
 	known   sync.Map
-	stored  func() storedCosts // call it only once the cache is open
+	// looked has a bit for each path that has been looked at.
+	looked *[lookedWords]atomic.Uint64
+	seed   maphash.Seed
+	stored func() storedCosts // call it only once the cache is open
 }
 
 // jobsFile is the context's key for the file as the job knows it, of which a request may read the object behind it.
 type jobsFile struct{}
 
 func (s *sources) init(f *Fetcher, witness Witness) {
-	s.fetcher, s.witness = f, witness
+	s.fetcher, s.witness, s.looked, s.seed = f, witness, new([lookedWords]atomic.Uint64), maphash.MakeSeed()
 	s.stored = sync.OnceValue(s.read)
 }
 
@@ -129,7 +135,21 @@ func (s *sources) LookedUp(ctx context.Context, file *source.File, took time.Dur
 		return // the job would not have asked the store
 	}
 	from := s.fetcher.SourceAt(&file.Place)
-	if from.Meter.Saw(cost.Lookup, took); s.witness != nil {
+	if protocol.IsObject(file.Path) {
+		// The job's own request would be one that brings the bytes too, and so would the engine's if it has a body.
+		if file.Body != nil {
+			from.Meter.FirstByte(took)
+		}
+		if s.witness != nil {
+			s.witness.LookedUp(file.Path, from, file.Stat.Size, false)
+		}
+		return
+	}
+	// A further look at a file may be answered by the mount's own cache.
+	if key := maphash.String(s.seed, file.Path); s.looked[key%lookedWords].Or(1<<(key>>58))&(1<<(key>>58)) == 0 {
+		from.Meter.Saw(cost.Lookup, took)
+	}
+	if s.witness != nil {
 		s.witness.LookedUp(file.Path, from, file.Stat.Size, took >= cost.RoundTrip)
 	}
 }

@@ -109,7 +109,7 @@ const (
 	Using                         // the job has used more of such a file. A: bytes; B: separate runs; the text: the path
 	Listing                       // the job begins to read a folder that may be remote. A: the device; B: 1 if it waits for the listing; the text: its path, without links
 	Looked                        // the job waited for a stat. A: Missed, if there was no such file; the text: the path
-	Checked                       // for the summary, a stat. A: Missed, and FromCopy if a listing said so; B: how long it took; the text: the path
+	Checked                       // for the summary, a stat. A: Missed if there was no such file, and FromCopy if the source was not asked; B: how long it took; the text: the path
 	Consumed                      // for the summary, more use of a large file. A: bytes; B: separate runs; the text: a Consumption and the path
 )
 
@@ -149,9 +149,10 @@ const (
 	FromCopy = 1 << iota
 	Waited
 	Missed
-	Unknown  // the engine has said nothing about the file or its family
-	InSample // by a DataLoader's dataset
-	Entire   // in an Ask: the job is about to read all of the file
+	Unknown    // the engine has said nothing about the file or its family
+	InSample   // by a DataLoader's dataset
+	Entire     // in an Ask: the job is about to read all of the file
+	Overlapped // by a thread that has several requests under way
 )
 
 // The values of BackgroundState, which tells the hooks whether to name more of a dataset whose order cannot be known.
@@ -273,6 +274,7 @@ type Account struct {
 	// Of the other threads: how many wait for storage now, how many have at once, and how often.
 	Stalled, MostStalled, Stalls atomic.Int32
 	Began                        atomic.Int64
+	Exiting                      atomic.Int64 // when its Python began to shut down, or 0
 	// The main thread waits for another thread or process, or sleeps. The first of each is 0 unless it does now.
 	IdleSince, Idle        atomic.Int64
 	SleepingSince, Slept   atomic.Int64
@@ -281,7 +283,7 @@ type Account struct {
 	Samples                atomic.Int64
 	// Awaited are the Calls to storage that were made while the parent, or for other threads the main one, was idle.
 	Calls, Awaited [2]atomic.Int64
-	Unused         [5]int64 // so that no two share a cache line
+	Unused         [4]int64 // so that no two share a cache line
 }
 
 // The flags of an Account.

@@ -9,9 +9,6 @@ import (
 	"gofetch/internal/source/cost"
 )
 
-// onwardBytes is how much of a stream is timed at once. Buffers along the way make single reads uneven.
-const onwardBytes = FileStripe
-
 // Timer is told of the requests that a Timed backend makes. It must be safe for concurrent use.
 type Timer interface {
 	// Meter returns that of a file's source, and the name by which the job knows the file.
@@ -48,21 +45,28 @@ func (t timed) Open(ctx context.Context, file *File) (Reader, error) {
 	if meter.End(request, now(), 0, err != nil); err != nil {
 		return nil, err
 	}
-	return &timedReader{Reader: reader, timer: t.timer, meter: meter, name: name, object: file.IsObject(), streams: file.IsObject() || Streams(file.Mount), next: -1}, nil
+	first := cost.Read
+	if file.Body != nil {
+		first = cost.ReadOn // it began with the Stat
+	} else if file.Stat.Size <= FileStripe {
+		first = cost.ReadSmall
+	}
+	return &timedReader{Reader: reader, timer: t.timer, meter: meter, name: name, object: file.IsObject(), first: first, next: -1}, nil
 }
 
 type timedReader struct {
 	Reader
-	timer           Timer
-	meter           *cost.Meter
-	name            string
-	object, streams bool
+	timer  Timer
+	meter  *cost.Meter
+	name   string
+	object bool
+	first  cost.Kind
 	// next is where the last read ended.
 	next int64
 }
 
 func (r *timedReader) Piece(ctx context.Context, into []byte, offset int64) error {
-	request := r.meter.Begin(cost.Read, now())
+	request := r.meter.Begin(r.first, now())
 	err := r.Reader.Piece(ctx, into, offset)
 	if r.meter.End(request, now(), int64(len(into)), err != nil); err == nil {
 		r.timer.Brought(r.name, int64(len(into)))
@@ -71,41 +75,39 @@ func (r *timedReader) Piece(ctx context.Context, into []byte, offset int64) erro
 }
 
 func (r *timedReader) Range(ctx context.Context, offset, length int64) (io.ReadCloser, error) {
-	s := &timedStream{reader: r, first: r.object || offset != r.next}
+	s := &timedStream{reader: r, kind: cost.ReadOn, length: length}
+	if r.object || offset != r.next {
+		s.kind = r.first
+	}
 	r.next = offset + length
 	began := now()
 	stream, err := r.Reader.Range(ctx, offset, length)
 	if err != nil {
 		return nil, err
 	}
-	s.ReadCloser, s.took = stream, now()-began
+	s.ReadCloser, s.opening = stream, now()-began
 	return s, nil
 }
 
-// timedStream leaves out the time between reads, in which the caller waits for the limits or writes.
 type timedStream struct {
 	io.ReadCloser
 	reader *timedReader
-	first  bool
-	// What has been read and not yet recorded.
-	bytes int64
-	took  time.Duration
+	// kind is that of the next read, to whose time opening is added.
+	kind    cost.Kind
+	opening time.Duration
+	length  int64
+	run     cost.Run
 }
 
 func (s *timedStream) Read(data []byte) (int, error) {
-	r, kind := s.reader, cost.ReadOn
-	if s.first {
-		kind = cost.Read
-	}
-	request := r.meter.Begin(kind, now())
-	began := now()
+	r, began := s.reader, now()
+	request := r.meter.Begin(s.kind, began)
 	n, err := s.ReadCloser.Read(data)
-	s.bytes += int64(n)
-	due := s.first || s.bytes >= onwardBytes || !r.streams
-	r.meter.End(request.Earlier(s.took), now(), s.bytes, !due)
-	if s.took += now() - began; due && s.bytes > 0 {
-		s.first, s.bytes, s.took = false, 0, 0
-	}
+	ended := now()
+	r.meter.End(request.Earlier(s.opening), ended, int64(n), false)
+	s.length -= int64(n)
+	s.run.Read(r.meter, began, ended, int64(n), s.length == 0)
+	s.kind, s.opening = cost.ReadOn, 0
 	r.timer.Brought(r.name, int64(n))
 	return n, err
 }

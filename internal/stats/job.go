@@ -5,7 +5,7 @@ import "gofetch/internal/protocol"
 // JobTotals say where the job's time went by the clock, and how much GoFetch saved. docs/gain-model.md has the method.
 // They are revised as the sources' costs become known, and so can fall.
 type JobTotals struct {
-	Seconds             float64 `json:"seconds" help:"Time since the job first used data or remote code."`
+	Seconds             float64 `json:"seconds" help:"Time since the job first used data or remote code, until its Python began to shut down."`
 	ReadingSeconds      float64 `json:"reading_seconds" help:"Time since it first used data."`
 	ListingSeconds      float64 `json:"listing_seconds" help:"The part of that in which it read folders and attributes."`
 	WaitingSeconds      float64 `json:"waiting_seconds" help:"The part in which it waited for data."`

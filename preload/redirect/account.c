@@ -69,6 +69,20 @@ int64_t account_end(struct timing *timing) {
     return took;
 }
 
+// These are for a wait for the engine that may lie beside others of its thread.
+void account_request_begins(void) {
+    struct account *mine = account();
+    if (mine) ADD(mine->stalled, 1);
+}
+
+void account_request_ends(int64_t began, bool overlapping) {
+    struct account *mine = account();
+    struct timing timing = {began, WAITS_FOR_ENGINE, !overlapping && on_main_thread()};
+    if (!mine) return;
+    if (timing.main) ADD(mine->stalled, -1);
+    account_end(&timing);
+}
+
 // Call for each open of data. Whether someone was waiting for it tells a pool that works in turns from one that works ahead.
 void account_call(void) {
     struct account *mine = account();
@@ -184,6 +198,11 @@ void account_made(int64_t samples, int64_t time) {
 void account_received(void) {
     struct account *mine = account();
     if (mine && own_worker < 0) mine->flags |= HAS_LOOP;
+}
+
+EXPORT void gofetch_exiting(void) {
+    struct account *mine = account();
+    if (mine) STORE(mine->exiting, clock_now());
 }
 
 // Call as the process ends.

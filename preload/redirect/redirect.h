@@ -114,6 +114,8 @@ void stalls_follow_open(const struct name *name, bool stalled);
 // redirect/account.c
 struct timing account_begin(enum spending what);
 int64_t account_end(struct timing *timing);
+void account_request_begins(void);
+void account_request_ends(int64_t began, bool overlapping);
 void account_call(void);
 void account_look(int folder, const char *path, int64_t took, int how);
 void account_reads(struct open_file *file, bool at_end);

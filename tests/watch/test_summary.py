@@ -37,9 +37,7 @@ def test_the_summary_accounts_for_the_command_and_its_data(work, mount, blobs):
     assert dataset["fetched_bytes"] == slow.stats().total.bytes_by["gofetch"]
     (source,) = summary["sources"]
     assert source["name"] == str(slow.path) and source["reads"][0]["seconds"] >= 0.1
-    assert run.own_lines[0].startswith("gofetch: ran ") and "without GoFetch" in run.own_lines[1].replace(
-        "without it", "without GoFetch"
-    )
+    assert run.own_lines[0].startswith("gofetch: ran ") and "would have taken about" in run.own_lines[1]
     assert len(run.own_lines) <= 8
 
 

@@ -6,6 +6,8 @@ import (
 	"gofetch/internal/stats"
 )
 
+const secondRun = "the cache now has what was fetched, so a second run will wait less; `gofetch warm` fills it before the first"
+
 // Stages divide a command's time by the clock, in seconds. Computing is all that the others leave.
 type Stages struct {
 	Startup   float64 `json:"startup"`
@@ -75,7 +77,7 @@ func (a spent) onWaiting(v *Verdict) string {
 	case a.CacheBudget == 0:
 		return "give GoFetch a cache on a local disk with --cache-dir and --cache-size"
 	}
-	return "the cache now has what was fetched, so a second run will wait less; `gofetch warm` fills it before the first"
+	return secondRun
 }
 
 // nextStep is the one thing that would help most.

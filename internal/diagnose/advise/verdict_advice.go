@@ -79,6 +79,8 @@ func (a spent) onLatency(v Verdict) (lines []string) {
 	case a.Observing == 0 && a.inFlight() >= 8 && a.meanFetch() >= 2.5*a.FetchFloorSeconds:
 		return []string{fmt.Sprintf("the source gives about %.0f files a second, and further requests only queue: fill the cache beforehand with `gofetch warm`, or pack the samples into shards",
 			stats.Ratio(float64(a.Fetches), a.LoopSeconds))}
+	case a.Observing == 0 && a.Opens < a.Samples/2 && a.BytesFetched > 0: // samples lie within large files
+		return []string{secondRun}
 	case !a.predicted():
 		lines = []string{"most reads were not predicted: name them with gofetch.announce(), or record runs with --traces so that their order is learned"}
 	}

@@ -17,6 +17,9 @@ type file struct {
 	listedAt      time.Duration
 	reason        Reason
 
+	// fromCopy says how its last open was answered.
+	fromCopy bool
+
 	// What a plain run would have in its kernel.
 	lookedUpAt time.Duration
 	pages      [2]pages

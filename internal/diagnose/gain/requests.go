@@ -135,7 +135,8 @@ func (m *Model) Opened(c Call, answer Answer, late bool) {
 	if b.missed = b.missed || answer == Missed && !c.Code; f == nil {
 		return
 	}
-	if m.lookUp(&c, b, f, weight); answer == FromCopy {
+	f.fromCopy = answer == FromCopy
+	if m.lookUp(&c, b, f, weight); f.fromCopy {
 		b.add(c.Source, cost.Requests{Opens: 1}, weight)
 	}
 	if f.pages[keepsPages].used > 0 && answer != Missed && f.sized {
@@ -171,6 +172,22 @@ func (m *Model) Lacked(c Call) {
 		f.lookedUpAt = c.At
 		b.add(c.Source, cost.Requests{Missing: 1}, weight)
 	}
+}
+
+// Described takes a question about an object, which the header of its copy answered.
+func (m *Model) Described(c Call) {
+	_, b := m.bill(&c)
+	b.add(c.Source, cost.Requests{Reads: 1, ReadBytes: 1}, 1)
+}
+
+// UsedObject takes the end of an open of a large object, which was served wholly or not at all.
+func (m *Model) UsedObject(c Call, bytes, runs float64) {
+	u := Use{Bytes: bytes, Runs: runs}
+	f, _ := m.file(c.Path, true)
+	if f.used, f.served = 0, 0; f.fromCopy {
+		u.Served = bytes
+	}
+	m.Used(c, u)
 }
 
 // Listed takes the start of reading a folder.

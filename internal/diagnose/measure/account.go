@@ -69,7 +69,7 @@ func NewAccount(board *protocol.Board, ignored func(path string) bool) *Account 
 // Saw takes one of the job's events.
 func (a *Account) Saw(event *protocol.Event) {
 	switch event.Kind {
-	case protocol.Ask, protocol.Opened, protocol.Checked, protocol.Listing, protocol.Consumed, protocol.Holding, protocol.Epoch:
+	case protocol.Ask, protocol.Opened, protocol.Checked, protocol.Listing, protocol.Consumed, protocol.Holding, protocol.Epoch, protocol.Used:
 		a.events.Lock()
 		defer a.events.Unlock()
 		if len(a.events.waiting) < mostWaiting {
@@ -183,9 +183,7 @@ func (a *Account) locate(name string) *fetch.Source {
 	if known {
 		return from
 	}
-	if source.IsURL(name) {
-		from = a.fetcher.SourceAt(&source.Place{Real: name})
-	} else if object, ok := protocol.ParseObject(name); ok {
+	if object, ok := protocol.ParseObject(name); ok {
 		from = a.fetcher.SourceAt(&source.Place{Real: object.URL()})
 	} else if place, err := a.fetcher.Locate(name); err == nil && place.Mount.Kind() != host.Virtual {
 		from = a.fetcher.SourceAt(&place)
@@ -208,6 +206,15 @@ func (a *Account) take(e *protocol.Event) {
 		return
 	case protocol.Consumed:
 		used, c.Path = e.Consumption()
+	case protocol.Used:
+		if !protocol.IsObject(c.Path) {
+			return // Consumed has said more
+		}
+	case protocol.Opened:
+		if e.A&protocol.Overlapped != 0 {
+			c.ID = 0
+		}
+	default:
 	}
 	if !protocol.ValidPath(c.Path) || a.ignored(c.Path) {
 		return
@@ -224,7 +231,7 @@ func (a *Account) take(e *protocol.Event) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	// On other mounts than remote ones, only what the engine has taken for data counts.
-	remote := source.IsURL(c.Path) || from.Mount.Kind() == host.Remote
+	remote := protocol.IsObject(c.Path) || from.Mount.Kind() == host.Remote
 	named := e.Kind == protocol.Opened && e.A&protocol.Unknown == 0
 	if c.Source = a.source(from); !remote && !named && (c.Code || !a.model.Knows(c.Path) || e.Kind == protocol.Ask) {
 		return
@@ -240,6 +247,8 @@ func (a *Account) take(e *protocol.Event) {
 		a.checked(c, from, e.A, time.Duration(e.B))
 	case protocol.Consumed:
 		a.model.Used(c, a.use(c.Path, e, used))
+	case protocol.Used:
+		a.model.UsedObject(c, float64(max(e.A, 0)), float64(max(e.B, 0)))
 	default:
 		a.model.Began(c)
 	}
@@ -249,6 +258,8 @@ func (a *Account) checked(c gain.Call, from *fetch.Source, how int64, took time.
 	// Programs look for files of any kind, and at each folder above one, so only files with a suffix can start the reading of data.
 	c.Code = c.Code || path.Ext(c.Path) == ""
 	switch {
+	case how == protocol.FromCopy:
+		a.model.Described(c)
 	case how&protocol.FromCopy != 0:
 		a.model.Lacked(c)
 	case how&protocol.Missed != 0:
@@ -301,6 +312,9 @@ func (a *Account) tick(memory float64) map[*fetch.Source]string {
 		Decoding: totals.DecodingSaved() - a.before.DecodingSaved(),
 	})
 	t.Unpriced += a.unknown.Seconds()
+	if job := a.board.AccountOf(a.board.JobPID.Load()); job != nil && job.Exiting.Load() != 0 {
+		t.Job = max(t.Job-(now()-time.Duration(job.Exiting.Load())).Seconds(), 0)
+	}
 	a.publish(t)
 	if slog.Default().Enabled(context.Background(), slog.LevelDebug) && t.Job > 0 {
 		slog.Debug("account", "totals", t)

@@ -132,10 +132,10 @@ func (s Summary) gain() string {
 		return "the gain is not estimated: " + cmp.Or(advise.NoGain(&s.Totals), "the summary is of an earlier release")
 	}
 	job := min(s.Job.Seconds, s.Seconds)
-	// Start-up on local disk is the same either way, and can be most of a short command.
+	// Start-up on local disk and the exit are the same either way, and can be most of a short command.
 	span := ""
 	if s.Seconds > advise.Noticeable*job {
-		span = " after start-up"
+		span = ", apart from start-up and exit"
 	}
 	switch {
 	case s.Observing != 0 && gain < advise.Noticeable:

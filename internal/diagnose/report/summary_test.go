@@ -38,7 +38,7 @@ func printed(status stats.Status) string {
 func TestSummaries(t *testing.T) {
 	for want, status := range map[string]stats.Status{
 		"gofetch: ran 12.0 s: 2.0 s start-up, 0.2 s listing, 0.3 s waiting for data, 0.0 s decoding, 9.5 s computing\n" +
-			"gofetch: without GoFetch it would have taken about 42 s: 4 times as long after start-up\n" +
+			"gofetch: without GoFetch it would have taken about 42 s: 4 times as long, apart from start-up and exit\n" +
 			"gofetch: /a\\nb\\x1b[0m/**.jpg: 99.9% of 10,000 opens found their data local (4 waited for it; " +
 			"6 went to the source: being written, or not fetched in time); the source gave 2.0 MB for 4.0 MB used\n" +
 			"gofetch: bound by compute: the job waited for storage 5% of its time\n" +

@@ -64,12 +64,6 @@ func (a *account) began(pid, parent int32, role gain.Role) {
 	}
 }
 
-func (a *account) ended(pid int32) {
-	if a != nil && a.processes[pid] != nil {
-		a.processes[pid].Ended = true
-	}
-}
-
 // idle runs a wait for another process.
 func (a *account) idle(pid int32, wait func()) {
 	if a == nil {

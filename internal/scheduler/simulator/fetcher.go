@@ -142,9 +142,12 @@ func (f *fetching) read(p *process, offset, length int64, keep bool) {
 		h, unreported := f.storage.open(p, f.object, false, keep), int64(0)
 		meter.End(request, f.account.now(), 0, false)
 		request = meter.Begin(cost.Read, f.account.now())
+		run, began, left := cost.Run{}, f.account.now(), edge(lane+1)-edge(lane)
 		err := h.read(p, offset+edge(lane), edge(lane+1)-edge(lane), func(bytes int64) bool {
 			meter.End(request, f.account.now(), bytes, false)
-			request = meter.Begin(cost.ReadOn, f.account.now())
+			left -= bytes
+			run.Read(meter, began, f.account.now(), bytes, left <= 0)
+			request, began = meter.Begin(cost.ReadOn, f.account.now()), f.account.now()
 			f.account.model.Brought(f.object.path, false, bytes, keep)
 			f.result.SourceBytes += bytes
 			if unreported += bytes; unreported >= stripe {

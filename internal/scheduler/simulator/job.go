@@ -56,7 +56,6 @@ func (w *world) fork() int32 {
 }
 
 func (w *world) exit(pid int32) {
-	w.account.ended(pid)
 	if w.engine != nil {
 		w.engine.exit(pid)
 	}
@@ -206,6 +205,10 @@ func (s *pass) work(p *process, worker int) {
 	s.exit(r.pid)
 	s.working--
 	s.clock.notify(&s.changed)
+	if s.account != nil { // a real worker is idle until its pass is over
+		s.await(p, r.pid, func() bool { return s.stopped })
+		s.account.processes[r.pid].Ended = true
+	}
 }
 
 func (s *pass) reportBatch() {

@@ -19,9 +19,14 @@ var (
 var stillSlower = []int{235, 384, 440, 485}
 
 func TestRandomWorkloadsKeepThePromises(t *testing.T) {
+	var gains accuracy
+	defer gains.check(t)
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		w := Random(seed)
 		c, err := judge(w)
+		if c.Served.Time > 0 {
+			gains.add(t, seed, c)
+		}
 		if errors.Is(err, errSlower) && slices.Contains(stillSlower, seed) && 4*c.Served.Time <= 5*c.Plain.Time {
 			t.Logf("seed %d, as is known: %v", seed, err)
 		} else if err != nil {

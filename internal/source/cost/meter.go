@@ -2,7 +2,6 @@ package cost
 
 import (
 	"math/bits"
-	"slices"
 	"sync"
 	"time"
 )
@@ -13,19 +12,20 @@ const RoundTrip = 100 * time.Microsecond
 // Kind is a kind of request.
 type Kind uint8
 
-// The kinds. Read is a handle's first, and ReadOn one that follows it.
+// The kinds. Read is a handle's first, ReadSmall the same for a small file, and ReadOn one that follows either.
 const (
 	Lookup Kind = iota
 	Missing
 	List
 	Open
 	Read
+	ReadSmall
 	ReadOn
 )
 
 const (
-	// kept is how many of the latest times of a kind are remembered.
-	kept = 128
+	// A read from memory takes at most this long for each byte.
+	memoryPerByte = 2 * time.Nanosecond
 	// Throughput is counted over stretches of this much time with a read in flight.
 	stretch = 200 * time.Millisecond
 	// Reads that take so many times as long as alone are queueing.
@@ -33,74 +33,6 @@ const (
 	// Sizes are told apart by factors of four, from 8 KiB up.
 	sizeClasses = 6
 )
-
-// latest holds the last values that it was given.
-type latest struct {
-	values []float64
-	next   int
-}
-
-func (l *latest) add(value float64) {
-	if len(l.values) < kept {
-		l.values = append(l.values, value)
-	} else {
-		l.values[l.next], l.next = value, (l.next+1)%kept
-	}
-}
-
-func (l *latest) quantile(share float64) float64 {
-	if len(l.values) == 0 {
-		return 0
-	}
-	return slices.Sorted(slices.Values(l.values))[int(share*float64(len(l.values)-1)+0.49)]
-}
-
-// times are those of one kind of request. The engine's requests crowd the source far more than a job's would.
-type times struct {
-	// lone and crowded hold round trips. The first of a burst are the least delayed, so those of crowded are kept.
-	lone, crowded latest
-	first         float64
-	count, slow   float64
-	bytes         float64
-}
-
-func (t *times) add(seconds float64, slow, lone bool) {
-	switch t.count++; {
-	case !slow:
-		return
-	case lone:
-		t.lone.add(seconds)
-	default:
-		t.crowded.add(seconds)
-		if len(t.crowded.values) == kept && t.first == 0 {
-			t.first = t.crowded.quantile(0.02)
-		}
-	}
-	t.slow++
-}
-
-// roundTrip is the usual time of a request that reaches the server, and 0 if none did.
-func (t *times) roundTrip() float64 {
-	lone, crowded := t.lone.quantile(0.5), t.crowded.quantile(0.1)
-	if t.first > 0 {
-		crowded = min(crowded, t.first)
-	}
-	if lone == 0 || crowded == 0 {
-		return lone + crowded
-	}
-	if len(t.lone.values) >= 8 {
-		return min(lone, 1.25*crowded)
-	}
-	return min(lone, crowded)
-}
-
-// mean allows for the requests that this machine's memory answered. It is above 0 if there were any.
-func (t *times) mean() float64 {
-	if t.count == 0 {
-		return 0
-	}
-	return max(t.roundTrip()*t.slow/t.count, 1e-6)
-}
 
 // flow is what the source gave in one stretch.
 type flow struct {
@@ -111,11 +43,10 @@ type flow struct {
 
 // Meter measures one source. Its zero value is ready, and it is safe for concurrent use. Times are on any one clock.
 type Meter struct {
-	mu    sync.Mutex
-	names [Read]times
-	reads [sizeClasses]times
-	// onward holds the seconds for each byte of reads that followed another.
-	onward times
+	mu      sync.Mutex
+	names   [Read]times
+	reads   [sizeClasses]times
+	streams streams
 
 	asking, reading int
 	countedTo       time.Duration
@@ -150,39 +81,52 @@ func (m *Meter) inFlight(kind Kind, now time.Duration) *int {
 	return &m.reading
 }
 
-// End records a request that brought so many bytes, unless it failed. It reports whether that was a round trip.
-func (m *Meter) End(r Request, now time.Duration, bytes int64, failed bool) bool {
+// End records a request that brought so many bytes, unless it failed.
+func (m *Meter) End(r Request, now time.Duration, bytes int64, failed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	inFlight, took := m.inFlight(r.kind, now), now-r.began
 	lone := r.lone && *inFlight == 1
-	// Copying from memory takes time too.
-	slow := took >= RoundTrip+time.Duration(bytes/2)
+	roundTrip := took >= RoundTrip+time.Duration(bytes)*memoryPerByte
 	if *inFlight--; failed || r.kind >= Read && bytes <= 0 {
-		return false
+		return
 	}
 	switch r.kind {
-	case Read:
+	case Read, ReadSmall:
 		t := &m.reads[min(bits.Len64(uint64(bytes-1)>>13)+1, 2*sizeClasses-1)/2]
-		t.add(took.Seconds(), slow, lone)
+		// The pages of a large file that are in memory are mostly those that the job or the engine has just read.
+		if t.add(took.Seconds(), roundTrip, lone); !roundTrip && r.kind == ReadSmall {
+			t.cached++
+		}
 		t.bytes += float64(bytes)
 		m.count(took, bytes)
 	case ReadOn:
-		m.onward.add(took.Seconds()/float64(bytes), true, lone)
-		m.onward.bytes += float64(bytes)
 		m.now.following += float64(bytes)
 		m.count(took, bytes)
 	default:
-		m.names[r.kind].add(took.Seconds(), slow, lone)
+		m.record(r.kind, took, lone)
 	}
-	return slow
 }
 
 // Saw records a request other than a read, which was not counted while it was in flight.
 func (m *Meter) Saw(kind Kind, took time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.names[kind].add(took.Seconds(), took >= RoundTrip, false)
+	m.record(kind, took, false)
+}
+
+// FirstByte records the start of a read whose bytes will follow.
+func (m *Meter) FirstByte(took time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.reads[0].add(took.Seconds(), took >= RoundTrip, false)
+	m.reads[0].bytes++
+}
+
+func (m *Meter) record(kind Kind, took time.Duration, lone bool) {
+	if m.names[kind].add(took.Seconds(), took >= RoundTrip, lone); took < RoundTrip {
+		m.names[kind].cached++
+	}
 }
 
 func (m *Meter) count(took time.Duration, bytes int64) {
@@ -206,17 +150,18 @@ func (m *Meter) Costs(streams bool) Costs {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	c := Costs{Lookup: m.names[Lookup].roundTrip(), Missing: m.names[Missing].mean(), List: m.names[List].roundTrip(), Open: m.names[Open].mean()}
+	measured := 0
 	for i := range m.reads {
-		if t := &m.reads[i]; t.count > 0 {
+		measured = max(measured, len(m.reads[i].all.values))
+	}
+	for i := range m.reads {
+		// A size that has seldom been read at the source says little beside one that has often.
+		if t := &m.reads[i]; t.count > 0 && 8*len(t.all.values) >= measured {
 			c.Reads = append(c.Reads, Point{t.bytes / t.count, t.mean()})
 		}
 	}
-	// A larger read takes no less, and a size with few reads has the least sure time.
-	for i := len(c.Reads) - 2; i >= 0; i-- {
-		c.Reads[i].Seconds = min(c.Reads[i].Seconds, c.Reads[i+1].Seconds)
-	}
-	if perByte := m.onward.roundTrip(); perByte > 0 && streams {
-		c.Stream = 1 / perByte
+	if streams {
+		c.Stream = m.streams.rate()
 	}
 	if f := m.crowded; f.reads > 0 && len(c.Reads) > 0 {
 		alone := f.reads * c.Read(f.bytes/f.reads)

@@ -1,5 +1,6 @@
 """The interposer's functions (preload/python_api.c, redirect and scout), and the plan messages that they carry."""
 
+import atexit
 import ctypes
 import json
 import os
@@ -63,6 +64,9 @@ _opened_keys = _declare(_quick, "opened_keys", None, c_void_p, c_int64, c_int64)
 _post = _declare(_quick, "post", None, c_int, c_int64, c_int64, c_char_p)
 _normalize = _declare(_quick, "normalize", c_size_t, c_char_p, c_char_p)
 _send = _declare(_blocking, "send", c_bool, c_char_p, c_size_t)
+
+# Freeing a framework takes a second or two, which storage has no part in.
+atexit.register(_declare(_quick, "exiting", None))
 
 
 def attach(address: str | None = None) -> bool:

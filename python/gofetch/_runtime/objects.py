@@ -44,6 +44,10 @@ def used(name: bytes, size: int, runs: int) -> None:
     _post(abi_gen.USED, size, runs, name)
 
 
+def head_answered(name: bytes) -> None:
+    _post(abi_gen.CHECKED, abi_gen.FROM_COPY, 0, name)
+
+
 def tell(**client: Any) -> int:
     """Sends the engine the fields of a `protocol.Client`. Returns its answer, or 0 if none came."""
     body = json.dumps({"client": client}).encode()

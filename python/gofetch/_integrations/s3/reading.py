@@ -126,6 +126,8 @@ class Read:
         span, _, total = header.get("content-range", "").removeprefix("bytes ").partition("/")
         start, size = (int(span.partition("-")[0]), int(total)) if total.isdecimal() else (0, length)
         if self._request.head:
+            if self.answer is not None:
+                objects.head_answered(self._name)
             usage.begin(self._name, usage.Open(size, waited, as_file=True))
             return
         if self._name != self._request.name:

@@ -1,0 +1,92 @@
+package cost
+
+import (
+	"encoding/json"
+	"math"
+	"testing"
+	"time"
+)
+
+const ms = time.Millisecond
+
+func near(got, want float64) bool { return math.Abs(got-want) <= 0.1*want }
+
+// A server takes 4 ms a read and makes four at once. The engine begins with two in flight and goes on with 64.
+func TestQueueingAndNoiseAreNotTakenForTheSourcesCost(t *testing.T) {
+	var m Meter
+	now := time.Second
+	for round := range 40 {
+		inFlight := 64
+		if round < 4 {
+			inFlight = 2
+		}
+		var requests []Request
+		for range inFlight {
+			requests = append(requests, m.Begin(Read, now))
+		}
+		for i, r := range requests {
+			m.End(r, now+time.Duration(i/4+1)*4*ms, 10_000, false)
+		}
+		now += time.Duration((inFlight+3)/4) * 4 * ms
+		m.End(m.Begin(Read, now), now+300*time.Microsecond, 10_000, false) // from memory, on a busy machine
+		now += ms
+	}
+	c := m.Costs(false)
+	if !near(c.Read(10_000), 0.004) || !near(c.MostReads, 1000) {
+		t.Errorf("%+v", c)
+	}
+}
+
+func TestSmallFilesThatWereInMemoryWouldHaveBeenForTheJobToo(t *testing.T) {
+	var m Meter
+	for i := range time.Duration(100) {
+		began := time.Second + 20*i*ms
+		m.End(m.Begin(ReadSmall, began), began+i%2*10*ms+time.Microsecond, 1000, false)
+	}
+	if c := m.Costs(false); !near(c.Read(1000), 0.005) || c.MostReads != 0 {
+		t.Errorf("%+v", c)
+	}
+}
+
+func TestABuffersBurstsAreNotTakenForTheStreamsSpeed(t *testing.T) {
+	var m Meter
+	var run Run
+	now := time.Second
+	for i := range 65 {
+		took := 10 * time.Microsecond
+		if i%8 == 0 {
+			took = 20 * ms
+		}
+		run.Read(&m, now, now+took, 125_000, i == 64)
+		now += took
+	}
+	if c := m.Costs(true); !near(c.Stream, 50e6) {
+		t.Errorf("%+v", c)
+	}
+}
+
+func TestReadsHaveNoPriceUntilOneIsMeasured(t *testing.T) {
+	c := Costs{Lookup: 0.002}
+	if seconds, known := c.Price(Requests{Lookups: 10, Missing: 5}); !near(seconds, 0.03) || !known {
+		t.Error(seconds, known)
+	}
+	if _, known := c.Price(Requests{Reads: 1, ReadBytes: 1}); known {
+		t.Error("a read was priced")
+	}
+}
+
+func FuzzStoredCosts(f *testing.F) {
+	f.Add(`{"lookup":0.002,"reads":[{"bytes":4096,"seconds":0.004},{"bytes":524288,"seconds":0.009}],"most_reads":900,"most_bytes":1e8}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var c Costs
+		if json.Unmarshal([]byte(text), &c) != nil || !c.Valid() {
+			return
+		}
+		for _, bytes := range []float64{1, 1e5, 1e9} {
+			r := Requests{Lookups: 1, Reads: 1, ReadBytes: bytes, FollowingBytes: bytes}
+			if seconds, _ := c.Price(r); !(seconds >= 0 && seconds+c.Least(r) < math.Inf(1)) {
+				t.Errorf("%+v prices %+v at %g", c, r, seconds)
+			}
+		}
+	})
+}
