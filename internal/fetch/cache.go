@@ -40,7 +40,7 @@ type cache struct {
 	failures atomic.Int32
 	noted    atomic.Bool
 	closed   atomic.Bool // fetches that end afterwards fail through no fault of the directory's
-	datasets sync.Map // datasetKey to disk.Dataset
+	datasets sync.Map    // datasetKey to disk.Dataset
 }
 
 type datasetKey struct {

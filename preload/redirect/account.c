@@ -20,7 +20,10 @@ static struct account *account(void) {
     if (LOAD(own)) return own;
     if (!files_are_own()) return NULL;
     int32_t pid = SYS(getpid, 0), parent = SYS(getppid, 0);
+    static struct account unseen;  // for a process whose place on the board a living one has
     struct account *mine = account_of(pid);
+    int32_t holder = LOAD(mine->pid);
+    if (holder > 0 && holder != pid && !in_namespace && SYS(kill, holder, 0) == 0) mine = &unseen;
     *mine = (struct account){.pid = pid, .parent = parent, .flags = (forked ? FORKED : 0) | (in_namespace ? FOREIGN : 0), .began = clock_now()};
     parents = account_of(parent);
     return STORE(own, mine), mine;
@@ -101,7 +104,7 @@ void account_look(int folder, const char *path, int64_t took, int how) {
     struct name name;
     if (!mine) return;
     if (took >= BLOCKED) ADD(*(!on_main_thread() ? &mine->source_wait[1] : fetching_sample ? &mine->source_wait[0] : &mine->listing), took);
-    if (took >= STALL) STORE(any_slow, true);
+    if (took >= STALL && board->listings[0]) STORE(any_slow, true);  // the engine lists only what is remote
     if (how & FROM_COPY || took >= STALL || (LOAD(any_slow) && !how && !fetching_sample))
         if (path_normalize(&name, folder, path) && ring_has_room()) ring_post(CHECKED, how, took, name.text, name.length);
 }

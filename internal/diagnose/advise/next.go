@@ -76,6 +76,8 @@ func (a spent) onWaiting(v *Verdict) string {
 		return "most reads were not foreseen: fill the cache beforehand with `gofetch warm`, or name the coming reads with gofetch.announce()"
 	case a.CacheBudget == 0:
 		return "give GoFetch a cache on a local disk with --cache-dir and --cache-size"
+	case all > float64(a.CacheBudget) && a.BytesFetched > a.CacheBudget:
+		return fmt.Sprintf("the job reads more than the cache's %s: raise --cache-size", amount(float64(a.CacheBudget)))
 	}
 	return secondRun
 }
