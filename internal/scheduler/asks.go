@@ -47,6 +47,8 @@ func (s *Scheduler) answer(f *file) {
 		s.copyIfItPays(f, cause{priority: fetch.Urgent})
 	case k.leased && f.damaged == 0 && s.checkServes(f), k.residence == atSource && s.checkServes(f):
 		s.publish(f, 0)
+	case protocol.IsObject(f.path) && s.brake.engaged(s.at.Now): // even a lookup is a request to the failing store
+		s.sendToSource(f)
 	default:
 		s.start(f, cause{priority: fetch.Urgent})
 	}

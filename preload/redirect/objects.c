@@ -102,13 +102,15 @@ EXPORT bool gofetch_object_was_written(const char *url) { return modified_has_ke
 
 // Tells the engine of a client, and returns its answer, or 0 if none came.
 EXPORT int gofetch_object_client(const char *message, size_t length) {
-    if (!board_worth_waiting(clock_now())) return 0;
+    int64_t began = clock_now();
+    if (!board_worth_waiting(began)) return 0;
     int fd = socket_connect(board->socket);
-    if (fd < 0) return 0;
     char answer = 0;
-    if (SYS(sendto, fd, message, length, MSG_NOSIGNAL) == (long)length)
+    if (fd >= 0 && SYS(sendto, fd, message, length, MSG_NOSIGNAL) == (long)length)
         while (SYS(read, fd, &answer, 1) == -EINTR && board_worth_waiting(clock_now())) {}
-    SYS(close, fd);
+    if (fd >= 0) SYS(close, fd);
+    int64_t now = clock_now();
+    if (!answer && now - began > SECOND) STORE(board->quiet_until, now + QUIET_TIME);  // or each request would wait as long
     return answer;
 }
 

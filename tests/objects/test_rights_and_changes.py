@@ -47,10 +47,10 @@ def test_a_client_that_may_only_look_gets_no_copy(compare, store):
     store.allows = lambda r: r.key_id == KEY or r.method == "HEAD" or r.key == "set/002.bin"
     store.extra_header = lambda r: [("x-amz-server-side-encryption", "aws:kms")] * (r.key == "set/003.bin")
     script = """
-for key in "set/001.bin", "set/002.bin", "set/003.bin":
+for key in "set/001.bin", "set/002.bin", "set/003.bin", "set/004.bin":
     print(read(boto3.client("s3"), key), read(other(0), key))
 """
-    assert compare(READ + script).stdout.split()[1::4] == ["AccessDenied"] * 2
+    assert compare(READ + script).stdout.split().count("AccessDenied") == 3
 
 
 @pytest.mark.full
@@ -90,6 +90,47 @@ for number in range(3):
     assert compare(READ + script).stdout.split()[4:] == ["AccessDenied"] * 2 and store.gets(False) == []
     used = [(r.key, r.key_id, r.header["x-amz-security-token"]) for r in store.gets(True, "set/01")]
     assert used == [("set/010.bin", "other-key-0", "token-0"), ("set/011.bin", "other-key-1", "token-1")]
+
+
+@pytest.mark.full
+def test_processes_that_renew_to_different_rights(compare, store):
+    store.allows = lambda request: request.key_id != "other-key-2"
+    script = """
+import botocore.credentials, botocore.session, multiprocessing
+def renew(number=0):
+    keys = {"access_key": f"other-key-{number}", "secret_key": f"other-secret-{number}", "token": "token"}
+    return {**keys, "expiry_time": "2099-01-01T00:00:00Z"}
+session = botocore.session.get_session()
+session._credentials = keys = botocore.credentials.RefreshableCredentials.create_from_metadata(renew(), renew, "own")
+def read_as(number):
+    keys._refresh_using = lambda: renew(number)
+    keys._protected_refresh(True)
+    return read(session.create_client("s3"))
+read_as(0)
+with multiprocessing.get_context("fork").Pool(1) as child:
+    print(child.apply(read_as, [2]), len(read_as(1)), child.apply(read_as, [2]))
+"""
+    assert compare(READ + script).stdout == "AccessDenied 32 AccessDenied\n"
+
+
+@pytest.mark.full
+def test_a_token_file_gets_no_copy(work, store, mount, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    for name in "token", "data":
+        (home / name).write_text(f"the-{name}-itself")
+        os.utime(home / name, (0, 0))
+    script = """
+from paced import *
+def get(i):
+    # A scout signs nothing, and so reads no token.
+    if open("/proc/self/comm").read() != "gofetch-scout\\n":
+        botocore.utils.FileWebIdentityTokenLoader(sys.argv[1] + "/token")()
+    return open(sys.argv[1] + "/data").read()
+train(DataLoader(Indexed(get, 16), 4))
+"""
+    work.run(work.script(READ + script, mount(home).path), env=store.env)
+    stored = b"".join(path.read_bytes() for path in work.cache.rglob("*") if path.is_file())
+    assert b"the-data-itself" in stored and b"the-token-itself" not in stored
 
 
 @pytest.mark.full
@@ -156,6 +197,10 @@ WRITES = {
     "s3fs": 's3fs.S3FileSystem().pipe_file("bucket/" + key, b"new")',
     "child": """subprocess.run([sys.executable, "-c",
         f"import boto3; boto3.client('s3').put_object(Bucket='bucket', Key='{key}', Body=b'new')"], check=True)""",
+    # Only the signing can be seen, so the bytes come by another way.
+    "signed form": """client.generate_presigned_post("bucket", key)
+urllib.request.urlopen(urllib.request.Request(
+    f"{client.meta.endpoint_url}/bucket/{key}", b"new", {"Content-Type": "a/b"}, method="PUT"))""",
     # rclone takes no signed URL for a PUT, so it is sent as an anonymous one.
     "signed URL": """url = client.generate_presigned_url("put_object", {"Bucket": "bucket", "Key": key})
 urllib.request.urlopen(urllib.request.Request(url.partition("?")[0], b"new", {"Content-Type": "a/b"}, method="PUT"))""",
@@ -203,6 +248,28 @@ def test_another_writer_is_seen(work, store, age, flags):
         job.expect("gone")
         job.resume()
         assert job.finish().summary["hits"] >= 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("size", [1_500_000, 3_500_000])
+def test_blocks_of_two_versions_are_not_joined(work, store, size):
+    """s3fs divides a download by the size in a listing, and names no ETag."""
+    store.put("large/one", b"a" * 2_500_000)
+    script = """
+    import s3fs
+    fs = s3fs.S3FileSystem()
+    print(len(fs.cat_file("bucket/large/one")), flush=True)
+    input()
+    (listed,) = fs.ls("bucket/large", detail=True)
+    blocks = [fs.cat_file("bucket/large/one", start=at, end=at + 500_000) for at in range(0, listed["size"], 500_000)]
+    print(b"".join(blocks).count(b"b"))
+    """
+    with work.start(work.script(script, torch=False), "--revalidate", "1h", env=environment(**store.env)) as job:
+        job.expect("2500000")
+        store.put("large/one", b"b" * size)
+        job.resume()
+        run = job.finish()
+    assert run.stdout.split()[-1] == str(size) and run.summary["files_fetched"] >= 1
 
 
 @pytest.mark.full

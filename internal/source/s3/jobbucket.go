@@ -36,8 +36,6 @@ const emptyPayload = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b78
 type jobBucket struct {
 	client    atomic.Pointer[protocol.Client]
 	transport *http.Transport
-	// proven says that the store has answered a GET.
-	proven atomic.Bool
 }
 
 func newJobBucket(c *protocol.Client, connections int, silence time.Duration) (*jobBucket, error) {
@@ -143,7 +141,7 @@ func refusal(o protocol.Object, got *http.Response) error {
 		return &failure{o.URL() + ": no such object", ErrNoObject}
 	case got.StatusCode == http.StatusPreconditionFailed:
 		return changed(o)
-	case mayPass(answer):
+	case mayPass(answer) && answer.Code != "ExpiredToken": // only the job can renew its keys
 		return &failure{o.URL() + ": " + reason, generalKind(answer)}
 	}
 	return leftToJob(o, reason)

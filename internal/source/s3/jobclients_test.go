@@ -99,7 +99,7 @@ func TestACheckBeforeAReadBringsItsBytes(t *testing.T) {
 		}
 	}
 	_, err = j.Stat(BeforeReading(t.Context()), jobRoot+"/key", func(source.Place) bool { return true })
-	if made := requests(); err != nil || !slices.Equal(made, []string{"HEAD"}) {
+	if made := slices.Sorted(slices.Values(requests())); err != nil || !slices.Equal(made, []string{"GET bytes=0-0", "HEAD"}) {
 		t.Errorf("with a copy in the cache: %q, %v", made, err)
 	}
 }
@@ -119,6 +119,16 @@ func TestWhatAStoreIgnoresIsNotTakenOnTrust(t *testing.T) {
 		if err := cmp.Or(reader.Piece(t.Context(), make([]byte, 10), 20), reader.Finish()); err == nil {
 			t.Errorf("another %s went unnoticed", field)
 		}
+	}
+}
+
+func TestExpiredKeysAreNoFaultOfTheStores(t *testing.T) {
+	s := newStore(t)
+	s.set(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		http.Error(w, "<Error><Code>ExpiredToken</Code></Error>", http.StatusBadRequest)
+	})
+	if _, err := s.lent(t).Stat(BeforeReading(t.Context()), jobRoot+"/key", nil); !errors.Is(err, fs.ErrPermission) {
+		t.Error(err)
 	}
 }
 

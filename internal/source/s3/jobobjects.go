@@ -40,45 +40,51 @@ func (b *jobBucket) Stat(ctx context.Context, name string, fresh func(source.Pla
 	if !ok || o.Key == "" {
 		return source.File{}, ErrNoObject
 	}
-	method, header := http.MethodHead, map[string]string{}
-	if ctx.Value(readFollows{}) != nil && (fresh == nil || !fresh(PlaceOf(o))) {
-		if method = http.MethodGet; o.Range != "" {
-			header["Range"] = "bytes=" + o.Range
-		}
+	if ctx.Value(readFollows{}) == nil || fresh != nil && fresh(PlaceOf(o)) {
+		return b.look(ctx, name, o)
 	}
-	got, err := b.do(ctx, method, o, nil, header)
+	header := map[string]string{}
+	if o.Range != "" {
+		header["Range"] = "bytes=" + o.Range
+	}
+	got, err := b.do(ctx, http.MethodGet, o, nil, header)
 	if err != nil {
 		return source.File{}, err
 	}
 	file, err := b.describe(name, o, got)
-	if err == nil && method == http.MethodGet {
-		b.proven.Store(true)
-		file.Body = source.Keep(got.Body, bodyKept)
-		return file, nil
+	if err != nil {
+		_ = got.Body.Close()
+		return file, err
 	}
-	if _ = got.Body.Close(); err == nil && (!b.proven.Load() || mayRefuseGet(got.Header)) {
-		err = b.prove(ctx, o, &file)
-	}
-	return file, err
+	file.Body = source.Keep(got.Body, bodyKept)
+	return file, nil
 }
 
-// mayRefuseGet knows the objects whose HEAD is allowed with less than their GET: those under a KMS key, and archived ones.
-func mayRefuseGet(h http.Header) bool {
-	return strings.Contains(h.Get("X-Amz-Server-Side-Encryption"), "kms") || h.Get("X-Amz-Archive-Status") != "" ||
-		slices.Contains([]string{"GLACIER", "DEEP_ARCHIVE"}, h.Get("X-Amz-Storage-Class"))
+// look checks an object with two requests at once. Only a HEAD gives the checksums without the bytes,
+// and only a GET shows that the client may have them.
+func (b *jobBucket) look(ctx context.Context, name string, o protocol.Object) (source.File, error) {
+	proof := make(chan error, 1)
+	go func() { proof <- b.prove(ctx, o, map[string]string{"Range": "bytes=0-0"}) }()
+	got, err := b.do(ctx, http.MethodHead, o, nil, nil)
+	refused := <-proof
+	if err != nil {
+		return source.File{}, err
+	}
+	_ = got.Body.Close()
+	if refused != nil && got.ContentLength == 0 { // an empty object has no range
+		refused = b.prove(ctx, o, nil)
+	}
+	if refused != nil {
+		return source.File{}, refused
+	}
+	return b.describe(name, o, got)
 }
 
-// prove reads one byte.
-func (b *jobBucket) prove(ctx context.Context, o protocol.Object, file *source.File) error {
-	header := map[string]string{}
-	if file.Stat.Size > 0 {
-		header["Range"] = "bytes=0-0"
-	}
+func (b *jobBucket) prove(ctx context.Context, o protocol.Object, header map[string]string) error {
 	got, err := b.do(ctx, http.MethodGet, o, nil, header)
 	if err != nil {
 		return err
 	}
-	b.proven.Store(true)
 	_, _ = io.CopyN(io.Discard, got.Body, 2) // so that the connection can be used again
 	return got.Body.Close()
 }

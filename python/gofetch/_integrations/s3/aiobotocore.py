@@ -22,6 +22,9 @@ def patch(module: Any) -> None:
     # Its writes must be seen even if its reads are left alone.
     if "_convert_to_request_dict" in vars(module.AioBaseClient):
         botocore.hook(module.AioBaseClient, "_convert_to_request_dict", botocore.before_request)
+    signer = getattr(sys.modules.get("aiobotocore.signers"), "AioS3PostPresigner", object)
+    if "generate_presigned_post" in vars(signer):
+        botocore.hook(signer, "generate_presigned_post", botocore.before_form)
     endpoint = sys.modules["aiobotocore.endpoint"].AioEndpoint
     if botocore.known("aiobotocore", _KNOWN) and not hooked(endpoint._send):
         endpoint._send = _sender(endpoint._send)
@@ -52,6 +55,8 @@ def _sender(original: Callable[..., Any]) -> Callable[..., Any]:
         if read:
             with botocore.guarded():
                 read.responded(response.status_code, response.headers, _progress(response.raw))
+        else:
+            botocore.note_listing(endpoint, response)
         return response
 
     send._gofetch = True  # type: ignore[attr-defined]

@@ -13,19 +13,24 @@ from typing import Any
 
 from ..._runtime import native, objects
 from ..._runtime.patching import Beside, hooked, ignoring, unseen
-from . import names, requests, usage
+from . import names, requests, usage, versions
 from .clients import Client
 from .reading import Answer, Read
 
 _KNOWN = (1, 29), (2, 0)
 _READS = "Get", "Head", "List", "Select"
+_KEY_READERS = (
+    ("botocore.utils", "FileWebIdentityTokenLoader", "__call__"),
+    ("botocore.utils", "JSONFileCache", "__getitem__"),
+    ("botocore.credentials", "ContainerProvider", "_build_headers"),
+)
 _clients: Beside[Client] = Beside()  # by endpoint, of which each client has its own
 
 
-def known(library: str, versions: tuple[tuple[int, int], tuple[int, int]]) -> bool:
+def known(library: str, span: tuple[tuple[int, int], tuple[int, int]]) -> bool:
     """Whether a library is from the first version up to the second. If not, the summary says so."""
     version = str(getattr(sys.modules[library], "__version__", ""))
-    if versions[0] <= tuple(map(int, re.findall(r"\d+", version)[:2])) < versions[1]:
+    if span[0] <= tuple(map(int, re.findall(r"\d+", version)[:2])) < span[1]:
         return True
     native.note(f"{library} {version} is not a version that GoFetch knows, so the job read its objects itself")
     return False
@@ -58,7 +63,11 @@ def attached() -> bool:
 def patch(module: Any) -> None:
     if not known("botocore", _KNOWN) or attached():
         return
-    hook(sys.modules["botocore.configloader"], "raw_config_parse", _read_configuration)
+    hook(sys.modules["botocore.configloader"], "raw_config_parse", _read_keys)
+    for library, kind, name in _KEY_READERS:
+        if hasattr(owner := getattr(sys.modules.get(library), kind, None), name):
+            hook(owner, name, _read_keys)
+    hook(sys.modules["botocore.signers"].S3PostPresigner, "generate_presigned_post", before_form)
     hook(module.BaseClient, "_convert_to_request_dict", before_request)
     hook(sys.modules["botocore.endpoint"].Endpoint, "_send", _send)
     in_scouts(lambda scouting: scouting.patch_botocore(module))
@@ -68,8 +77,8 @@ def patch_transfers(module: Any) -> None:
     in_scouts(lambda scouting: scouting.patch_transfers(module))
 
 
-def _read_configuration(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """A file of keys is no part of the sample in which a client is made, and must get no copy."""
+def _read_keys(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """A file of keys or tokens is no part of the sample in which it is read, and must get no copy."""
     before = native.fetching(False)
     try:
         return original(*arguments, **keywords)
@@ -96,7 +105,22 @@ def before_request(original: Callable[..., Any], client: Any, *arguments: Any, *
 def _note_writes(parameters: dict[str, Any]) -> None:
     for named in parameters, *parameters.get("Delete", {}).get("Objects", ()):
         if "Key" in named:
-            objects.written(names.url(parameters["Bucket"], named["Key"]))
+            names.note_write(parameters["Bucket"], named["Key"])
+
+
+def before_form(original: Callable[..., Any], signer: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Sees the signing of a form for an upload."""
+    with guarded():
+        given = dict(zip(("request_dict", "fields"), arguments, strict=False), **keywords)
+        names.note_write("", given["fields"]["key"])
+    return original(signer, *arguments, **keywords)
+
+
+def note_listing(endpoint: Any, response: Any) -> None:
+    """Looks only at a body that the client has read already."""
+    with guarded():
+        if _clients.get(endpoint) and type(body := getattr(response, "_content", None)) is bytes:
+            versions.listed(body)
 
 
 class guarded(ignoring):
@@ -130,6 +154,8 @@ def _send(original: Callable[..., Any], endpoint: Any, prepared: Any) -> Any:
     if read:
         with guarded():
             read.responded(response.status_code, response.headers, _progress(response.raw))
+    else:
+        note_listing(endpoint, response)
     return response
 
 

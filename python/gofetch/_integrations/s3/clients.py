@@ -10,7 +10,6 @@ import urllib.parse
 from typing import Any, NamedTuple
 
 from ..._runtime import abi_gen, native, objects
-from ..._runtime.patching import Beside
 
 _AMAZON = re.compile(
     r"(?:(?P<bucket>[a-z0-9.-]+?)\.)??s3(?:-fips|-accelerate)?(?:\.dualstack)?(?:[.-][a-z]+(?:-[a-z]+)+-\d+)?"
@@ -53,7 +52,6 @@ class _Route:
 
 
 _routes: dict[str, _Route] = {}  # by owner
-_first_keys: Beside[Keys] = Beside()  # by credentials that renew themselves
 _given_up: set[str] = set()
 
 
@@ -97,15 +95,14 @@ class Client:
     def _identity(self, keys: Keys | None) -> tuple[object, bool]:
         """Who the store takes the client for, and whether its next keys may have other rights.
 
-        Each process gets keys of its own for a role, so those are known by the role.
+        Each process gets keys of its own for a role, so those are known by the role. Keys that the job renews
+        in a way of its own are known only as themselves, since its processes may renew them to different rights.
         """
         credentials = self._signer._credentials
-        if keys == Keys() or not hasattr(credentials, "_refresh_using"):
-            return keys and tuple(keys), False
-        if role := _role(credentials.method, credentials._refresh_using):
+        renews = keys != Keys() and hasattr(credentials, "_refresh_using")
+        if renews and (role := _role(credentials.method, credentials._refresh_using)):
             return role, credentials.method == "custom-process"
-        first = _first_keys.get(credentials) or (keys and _first_keys.put(credentials, keys))
-        return first and tuple(first), True
+        return keys and tuple(keys), False
 
     def _transport(self, session: Any) -> dict[str, str]:
         if f"{type(session).__module__}.{type(session).__name__}" not in _SESSIONS:
@@ -121,7 +118,7 @@ class Client:
 
     def _owner(self, identity: object, bucket: str, options: dict[str, str], transport: dict[str, str]) -> str:
         """A hash under the board's secret, so it says nothing of the keys."""
-        parts = self._url.geturl(), identity, bucket, sorted(options.items()), self.checksums, transport
+        parts = self._url.geturl(), self._region, identity, bucket, sorted(options.items()), self.checksums, transport
         return f"{native.key(ascii(parts).encode()) % 2**64:016x}"
 
     def _roots(self, owner: str, bucket: str) -> tuple[str, str]:

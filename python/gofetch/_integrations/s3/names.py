@@ -3,13 +3,14 @@
 import re
 from typing import NamedTuple
 
-from ..._runtime import abi_gen
+from ..._runtime import abi_gen, objects
 
 LONG_RANGE = 4 << 20
 """From this length a range is taken for a block of a download, and not for a record."""
 
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})", re.ASCII)
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]")
+_ALIASES = "-s3alias", "--ol-s3", "--op-s3", ".mrap", "--xa-s3"
 _NO_PATH = re.compile(r"(^|/)\.{0,2}(/|$)|\0")
 _LONGEST_KEY = 1024
 
@@ -52,9 +53,23 @@ class Range(NamedTuple):
 def can_name(bucket: str, key: str) -> bool:
     """False for an access point, and for a key that a path would not keep as it is."""
     plain = not _NO_PATH.search(key) and not key.endswith(abi_gen.PART_SUFFIX)
-    return plain and len(key.encode()) <= _LONGEST_KEY and _BUCKET.fullmatch(bucket) is not None
+    return plain and len(key.encode()) <= _LONGEST_KEY and _is_bucket(bucket)
 
 
-def url(bucket: str, key: str) -> bytes:
+def _is_bucket(name: str) -> bool:
+    """False for an access point's ARN or alias, which does not say what bucket is behind it."""
+    return _BUCKET.fullmatch(name) is not None and not name.endswith(_ALIASES)
+
+
+def _url(bucket: str, key: str) -> bytes:
     """What the job's writes are noted under. It leaves the endpoint out, since one store may have several."""
     return f"s3://{bucket}/{key}".encode(errors="replace")
+
+
+def note_write(bucket: str, key: str) -> None:
+    """Without a bucket's own name, the key counts as written in every bucket."""
+    objects.written(_url(bucket if _is_bucket(bucket) else "", key))
+
+
+def was_written(bucket: str, key: str) -> bool:
+    return bool(objects.was_written(_url(bucket, key)) or objects.was_written(_url("", key)))

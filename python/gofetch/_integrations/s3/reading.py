@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..._runtime import abi_gen, native, objects
-from . import usage
+from . import usage, versions
 from .names import LONG_RANGE, Range
 from .requests import Request
 
@@ -110,7 +110,8 @@ class Read:
     def _take(self, fd: int) -> None:
         request, header = self._request, self._lookup.fields()
         etag = next((value for name, value in header if name.lower() == "etag"), "")
-        if request.etag in (None, etag) and request.incarnation == objects.engine():
+        usable = request.etag in (None, etag) and request.incarnation == objects.engine()
+        if usable and versions.agrees(request.bucket, request.key, int(header[0][1]), etag):
             header = header if request.checksums else _without_checksums(header)
             self.answer = answer(fd, header, request.head, request.range, part=self._name != request.name)
         if self.answer is None:
@@ -125,6 +126,8 @@ class Read:
         length, waited = int(header.get("content-length", 0)), bool(self._lookup.waited)
         span, _, total = header.get("content-range", "").removeprefix("bytes ").partition("/")
         start, size = (int(span.partition("-")[0]), int(total)) if total.isdecimal() else (0, length)
+        if self.answer is None:
+            versions.agrees(self._request.bucket, self._request.key, size, header.get("etag", ""))
         if self._request.head:
             if self.answer is not None:
                 objects.head_answered(self._name)
@@ -133,9 +136,11 @@ class Read:
         if self._name != self._request.name:
             start, size, self._open = 0, length, None
         state = usage.begin(self._name, self._open or usage.Open(size, as_file=self._whole))
+        unknown = self._result == objects.AT_SOURCE and self._patient and self._lookup.want == objects.EXISTING
         if not state.counted:
-            state.counted = True
             objects.opened(self._name, self.answer is not None, waited or state.waited)
-            if self._result == objects.AT_SOURCE and self._patient and self._lookup.want == objects.EXISTING:
-                objects.mention(self._name)
+        # The engine may copy an object that it is told of on trial, which a record or two does not justify.
+        if unknown and (not state.counted if state.as_file else usage.pays_for_copy(self._name, length, size)):
+            objects.mention(self._name)
+        state.counted = True
         state.add(start, length, body)

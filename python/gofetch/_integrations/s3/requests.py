@@ -22,6 +22,8 @@ _noted: set[str] = set()
 
 class Request(NamedTuple):
     name: bytes
+    bucket: str
+    key: str
     head: bool
     range: names.Range | None
     etag: str | None
@@ -37,9 +39,9 @@ def understand(client: Client, session: Any, prepared: Any) -> Request | None:
     if not key:
         return None
     if prepared.method not in ("GET", "HEAD"):
-        objects.written(names.url(bucket, key))
+        names.note_write(bucket, key)
         return None
-    if not names.can_name(bucket, key) or objects.was_written(names.url(bucket, key)):
+    if not names.can_name(bucket, key) or names.was_written(bucket, key):
         return None
     try:
         return _read(client, session, prepared, base, bucket, key)
@@ -75,8 +77,6 @@ def _read(client: Client, session: Any, prepared: Any, base: str, bucket: str, k
         region, keys = match["region"], held
     incarnation, options = objects.engine(), {name: header[name] for name in OPTIONS if name in header}
     root = client.root(session, bucket, options, Signed(base, region, keys))
-    return (
-        Request(f"{root}/{key}".encode(), head, wanted, header.get("if-match"), checksums, incarnation)
-        if root
-        else None
-    )
+    if not root:
+        return None
+    return Request(f"{root}/{key}".encode(), bucket, key, head, wanted, header.get("if-match"), checksums, incarnation)

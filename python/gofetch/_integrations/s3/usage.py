@@ -15,6 +15,7 @@ Progress = Callable[[], tuple[int, bool]]
 """Gives the bytes that have been taken from a response's body, and whether that is all that will be."""
 
 _MOST_OPENS = 32
+_REQUEST_COST, _PAY_FACTOR = 128 << 10, 2  # as in the scheduler
 _LONGEST_PAUSE = 30  # seconds between the blocks of a download
 
 
@@ -63,6 +64,7 @@ class Open:
 
 
 _opens: dict[bytes, Open] = {}
+_paid: dict[bytes, int] = {}
 os.register_at_fork(after_in_child=_opens.clear)
 
 
@@ -85,6 +87,17 @@ def begin(name: bytes, state: Open) -> Open:
             _end(oldest)
         _opens[name] = state
     return state
+
+
+def pays_for_copy(name: bytes, length: int, size: int) -> bool:
+    """Takes a range that was read at the store, and says whether such reads have now cost as much as a copy."""
+    paid = _paid.pop(name, 0) + _PAY_FACTOR * (length + _REQUEST_COST)
+    if size <= max(paid, abi_gen.SMALL_FILE_LIMIT):
+        return True
+    if len(_paid) >= 1 << 16:
+        _paid.clear()
+    _paid[name] = paid
+    return False
 
 
 def _end(name: bytes) -> None:
