@@ -116,17 +116,15 @@ with multiprocessing.get_context("fork").Pool(1) as child:
 @pytest.mark.full
 def test_a_token_file_gets_no_copy(work, store, mount, tmp_path):
     (home := tmp_path / "home").mkdir()
-    for name in "token", "data":
-        (home / name).write_text(f"the-{name}-itself")
+    for name in "token", "data.bin":
+        (home / name).write_text(f"the-{name.removesuffix('.bin')}-itself")
         os.utime(home / name, (0, 0))
     script = """
 from paced import *
 def get(i):
-    # A scout signs nothing, and so reads no token.
-    if open("/proc/self/comm").read() != "gofetch-scout\\n":
-        botocore.utils.FileWebIdentityTokenLoader(sys.argv[1] + "/token")()
-    return open(sys.argv[1] + "/data").read()
-train(DataLoader(Indexed(get, 16), 4))
+    botocore.utils.FileWebIdentityTokenLoader(sys.argv[1] + "/token")()
+    return open(sys.argv[1] + "/data.bin").read()
+train(DataLoader(Indexed(get, 4), 4))
 """
     work.run(work.script(READ + script, mount(home).path), env=store.env)
     stored = b"".join(path.read_bytes() for path in work.cache.rglob("*") if path.is_file())

@@ -113,6 +113,7 @@ def patch_botocore(module: Any) -> None:
                 os.close(fd)
 
     module.BaseClient._make_api_call, loader.raw_config_parse = call, parse_unwatched
+    sys.modules["botocore.utils"].FileWebIdentityTokenLoader.__call__ = lambda _: ""  # of no use with no network
     _without_network(sys.modules["botocore.credentials"].CredentialResolver)
 
 
