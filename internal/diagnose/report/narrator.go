@@ -86,9 +86,10 @@ func (n *narrator) news(s stats.Status, age time.Duration) (lines []string) {
 	once("decoded", s.Decoded.Bytes > 0, "keeping decoded images")
 	once("shared", s.Shared.Hits > 0, "taking files from the shared store")
 	if s.State != n.last.State && s.JobPID != 0 && slices.Contains([]string{s.State, n.last.State}, "resting") {
-		if s.State == "resting" {
+		switch s.State {
+		case "resting":
 			lines = append(lines, "resting, since the job's data is in memory")
-		} else if s.State == "working" {
+		case "working":
 			lines = append(lines, "working again")
 		}
 	}
