@@ -49,9 +49,7 @@ static bool family_is_data(const char *path) {
     return path_normalize(&name, AT_FDCWD, path) && family_state(&name) == DATA;
 }
 
-// Returns a descriptor for the copy, or else AGAIN while an answer may still come. It sleeps only if told to, and
-// then briefly, so that an event loop or a signal handler is not kept waiting.
-EXPORT int gofetch_object_open(const char *name, struct object_read *read, bool sleep) {
+static int try_open(const char *name, struct object_read *read, bool sleep) {
     struct key key = key_of(name, strlen(name));
     uint32_t *wake_word = &board->wake_words[key.high % WAKE_WORDS], seen = LOAD(*wake_word);
     int64_t now = clock_now();
@@ -85,6 +83,20 @@ EXPORT int gofetch_object_open(const char *name, struct object_read *read, bool 
     return AGAIN;
 }
 
+// An event loop has several requests under way on one thread. Once it has, they count as those of a pool of threads.
+static __thread int waiting;
+static __thread bool overlapping;
+
+// Returns a descriptor for the copy, or else AGAIN while an answer may still come. It sleeps only if told to, and
+// then briefly, so that an event loop or a signal handler is not kept waiting.
+EXPORT int gofetch_object_open(const char *name, struct object_read *read, bool sleep) {
+    bool asked = read->asked_at || read->damaged;
+    int result = try_open(name, read, sleep);
+    if (!asked && result == AGAIN) overlapping |= ++waiting > 1, account_request_begins();
+    if (asked && result != AGAIN && waiting > 0) waiting--, account_request_ends(read->began, overlapping);
+    return result;
+}
+
 // Has the engine look at an object that the job is reading at its source.
 EXPORT void gofetch_object_mention(const char *name) { ask(ASK, 0, clock_now(), name); }
 
@@ -93,7 +105,7 @@ EXPORT void gofetch_object_opened(const char *path, bool from_copy, bool waited)
     struct opening opening;
     opening.state = from_copy ? COPY : SOURCE, opening.waited = waited;
     if (path_normalize(&opening.name, AT_FDCWD, path))
-        redirect_report(&opening, !from_copy ? MISSES : waited ? LATES : HITS, from_copy ? FROM_COPY : MISSED, -1);
+        redirect_report(&opening, !from_copy ? MISSES : waited ? LATES : HITS, (from_copy ? FROM_COPY : MISSED) | (overlapping ? OVERLAPPED : 0), -1);
 }
 
 EXPORT void gofetch_object_written(const char *url) { modified_add(key_of(url, strlen(url))); }
