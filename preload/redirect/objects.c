@@ -103,6 +103,7 @@ EXPORT void gofetch_object_mention(const char *name) { ask(ASK, 0, clock_now(), 
 // Counts a read of an object as the interposer counts an open.
 EXPORT void gofetch_object_opened(const char *path, bool from_copy, bool waited) {
     struct opening opening;
+    opening.foreseen = false;
     opening.state = from_copy ? COPY : SOURCE, opening.waited = waited;
     if (path_normalize(&opening.name, AT_FDCWD, path))
         redirect_report(&opening, !from_copy ? MISSES : waited ? LATES : HITS, (from_copy ? FROM_COPY : MISSED) | (overlapping ? OVERLAPPED : 0), -1);

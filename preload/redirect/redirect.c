@@ -48,6 +48,7 @@ static enum state file_state(struct opening *opening, struct slot *slot) {
     // A file's own slot costs each new worker a page fault, and the few slots of families do not.
     if (resting() && family_state(&opening->name) == LOCAL) return LOCAL;
     enum state state = slot_look_up(opening->name.key, slot);
+    opening->foreseen = state == PENDING;
     if (state == LOCAL || state == IGNORE) return state;
     if ((state == COPY || state == SOURCE) && slot_is_fresh(slot, clock_now())) return state;
     if (state == NONE || state == UNCACHED) {
@@ -117,7 +118,7 @@ static int64_t size_to_count(const struct opening *opening, const struct slot *s
 
 static int redirect(struct opening *opening, int folder, const char *path, int flags) {
     struct slot slot;
-    opening->waited = opening->warm = false;
+    opening->waited = opening->warm = opening->foreseen = false;
     opening->state = file_state(opening, &slot);
     opening->size = size_to_count(opening, &slot);
     uint32_t changes = LOAD(board->changes);
@@ -149,7 +150,7 @@ void redirect_report(const struct opening *opening, enum counter counter, int ho
     uint64_t count = ADD(open_counts.opened, 1), *keys = LOAD(open_counts.keys);
     if (keys) STORE(keys[count % RECORDED_OPENS], opening->name.key.low);
     if (opening->state == LOCAL && resting()) return;
-    stalls_follow_open(&opening->name, opening->waited || how & MISSED);
+    stalls_follow_open(&opening->name, !opening->foreseen && (opening->waited || how & MISSED));
     tell(opening, how | (opening->waited ? WAITED : 0), fd);
 }
 

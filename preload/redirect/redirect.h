@@ -25,6 +25,7 @@ struct opening {
     enum { UNWATCHED, WATCHED, READING, WRITING } purpose;
     enum state state;
     bool waited, warm, code;
+    bool foreseen;  // the engine was fetching it already
     int64_t size;  // of a file whose use may be worth reporting, UNKNOWN_SIZE, or else 0
     struct timing timing;
     struct name name;

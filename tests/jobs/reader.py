@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 
 digest = hashlib.sha256()
-for name in Path(sys.argv[2]).read_text().split():
-    digest.update(Path(sys.argv[1], name).read_bytes())
-    time.sleep(float(sys.argv[3]) if len(sys.argv) > 3 else 0.004)
+with open(sys.argv[2]) as names:  # a list in memory would be found and planned
+    for name in names:
+        digest.update(Path(sys.argv[1], name.strip()).read_bytes())
+        time.sleep(float(sys.argv[3]) if len(sys.argv) > 3 else 0.004)
 print(digest.hexdigest())

@@ -34,7 +34,7 @@ def test_a_fresh_shuffle_wastes_nothing_and_is_cached_for_the_next_epoch(work, r
     slow, names = recorded
     slow.set_delays(read=0)
     first, second = random.Random(1).sample(names, COUNT), random.Random(2).sample(names, COUNT)
-    run = cold(work, slow, first + second, "--traces", "traces.db")
+    run = cold(work, slow, first + second, "--traces", "traces.db", "--predictor", "markov")  # no background copy
     assert slow.stats().total.bytes < 1.25 * COUNT * 2048
     assert run.summary["guesses"]["wasted_bytes"] < 0.05 * COUNT * 2048
 

@@ -23,6 +23,7 @@ LOOPS = {
     "shuffled list": "random.shuffle(FILES)\nfor path in FILES[:400]: read(path)",
     "a rank's share, backwards": "random.shuffle(FILES)\nfor path in reversed(FILES[1::2]): read(path)",
     "one order twice": "FILES = random.sample(FILES, 500)\nfor _ in range(2):\n    for path in FILES: read(path)",
+    "one list for all epochs": "for path in [p for _ in range(3) for p in random.sample(FILES[:400], 400)]: read(path)",
     "permutation of an array": """
         paths = np.array(FILES)
         del FILES

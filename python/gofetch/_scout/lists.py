@@ -39,6 +39,8 @@ class _Namer(NamedTuple):
     """The numbers of the files that the job has just read, and how many opens ago."""
     size: int
     """The list's, or 0."""
+    repeating: Sequence[int] = ()
+    """For a list that names files several times, as one of all epochs does: each item's last position."""
 
 
 class Run(NamedTuple):
@@ -120,7 +122,9 @@ def _from_list(items: Sequence[Any], paths: list[str], pieces: dict[str, set[_Te
                 unexplained -= named.keys()
     if not parts:
         return None
-    return _Namer(lambda at: [column[at].join(template) for column, template in parts], read, len(items))
+    last = {text: at for at, text in enumerate(parts[0][0])}
+    repeating = [last[text] for text in parts[0][0]] if len(last) < len(items) else ()
+    return _Namer(lambda at: [column[at].join(template) for column, template in parts], read, len(items), repeating)
 
 
 def _from_numbers(paths: list[str]) -> _Namer | None:
@@ -173,7 +177,7 @@ class _Search:
                 elif namer := _from_list(items, self._paths, self._pieces):
                     self.namers.append(namer)
         namers = filter(None, [*self.namers, _from_numbers(self._paths)])
-        listed = ((namer, _evenly(namer)) for namer in self.namers)
+        listed = ((namer, namer.repeating or _evenly(namer)) for namer in self.namers)
         return _closest(itertools.chain(listed, itertools.product(namers, self._orders)))
 
 
