@@ -19,6 +19,9 @@ func (t *task) fetchRange(ctx context.Context, file *source.File) Outcome {
 	if version := t.board.VersionOf(&file.Stat); t.extents.HasChunk(version, x.Offset) && t.extents.HasChunk(version, x.Offset+x.Length-1) {
 		return Chunked
 	}
+	if t.hasCopy(file.Place) {
+		return Checked // the job's open will be given that copy, as when a profile recalls a part of cached weights
+	}
 	outcome, err := t.copyRange(ctx, file, x)
 	switch {
 	case err == nil:

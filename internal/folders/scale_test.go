@@ -103,10 +103,16 @@ func walkAll(tb testing.TB, root string, below []string, each int) float64 {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	memory.mu.Lock()
-	defer memory.mu.Unlock()
 	defer runtime.KeepAlive(l)
-	return float64(heap()-before+memory.used) / float64(len(below)*(each+1))
+	// Looks that are still under way have buffers, which are not held for any entry.
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+		memory.mu.Lock()
+		bytes := float64(heap()-before+memory.used) / float64(len(below)*(each+1))
+		memory.mu.Unlock()
+		if bytes <= mostBytesAnEntry || time.Now().After(deadline) {
+			return bytes
+		}
+	}
 }
 
 const mostBytesAnEntry = 200

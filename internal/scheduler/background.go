@@ -113,11 +113,6 @@ func (s *Scheduler) listed(in Listed) {
 	}
 }
 
-// copiedBehindProgram reports whether a family's whole dataset is to be copied for a job with no loader.
-func (s *Scheduler) copiedBehindProgram(family *family) bool {
-	return family.dataset.unguessed > siblingsAfter && family.siblings != nil && family.siblings.listed && s.fits(family)
-}
-
 // fits reports whether the cache could hold a dataset whose folders are all like this one, as far as that has been listed.
 func (s *Scheduler) fits(family *family) bool {
 	d := family.dataset

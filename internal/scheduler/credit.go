@@ -25,7 +25,7 @@ var (
 const (
 	// A cold read earns one part in missDivisor of a fetch, so that a stopped tactic is tried again now and then.
 	missDivisor = 16
-	// While the job itself names the dataset's files, or they are all to be copied, a cold read earns namedFactor fetches.
+	// While the job itself names the dataset's files, a cold read earns namedFactor fetches.
 	namedFactor  = 4
 	balanceLimit = 1 << 30
 )
@@ -123,7 +123,7 @@ func (s *Scheduler) earnByMiss(f *file) {
 		return
 	}
 	s.catalog.credit.add(&d.accounts[predicted], predicted, cost/missDivisor)
-	if s.plans.namedBackground > 0 && d.planned || s.copiedBehindProgram(f.family) {
+	if s.plans.namedBackground > 0 && d.planned {
 		s.catalog.credit.add(&d.accounts[unordered], unordered, cost*namedFactor)
 	} else {
 		s.catalog.credit.add(&d.accounts[unordered], unordered, cost/missDivisor)

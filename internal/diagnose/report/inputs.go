@@ -89,7 +89,7 @@ func (p *Page) addSummary(content []byte) error {
 		return errUnknown
 	case *head.Version != 1:
 		return fmt.Errorf("its version is %d, and this GoFetch reads version 1", *head.Version)
-	case head.Datasets != nil:
+	case head.Opens == nil: // a run's summary has datasets too
 		var b bench.Summary
 		if err := json.Unmarshal(content, &b); err != nil {
 			return err

@@ -61,7 +61,7 @@ func (n *narrator) news(s stats.Status, age time.Duration) (lines []string) {
 	once("cache", s.CacheBudget > 0, "the cache is %s, with %s of %s in use", s.CacheDir, Bytes(s.CacheBytes), Bytes(s.CacheBudget))
 	for i := range s.Datasets {
 		d := &s.Datasets[i]
-		key := fmt.Sprint(d.Source, "\x00", d.Suffix, d.Code)
+		key := fmt.Sprint(d.Source, "\x00", d.Suffix, d.Code, d.File != "") // one file may prove the first of many
 		if d.Opens < 2 && d.FetchedBytes+d.LargeBytes == 0 {
 			continue
 		}
