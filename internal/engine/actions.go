@@ -181,6 +181,10 @@ func (e *Engine) fetch(ctx context.Context, task *scheduler.Task) {
 }
 
 func (e *Engine) loadRange(ctx context.Context, task *scheduler.Task) fetch.Result {
+	// A profile may recall a part of weights that are cached whole by now.
+	if name := task.Request.Path; !protocol.IsObject(name) && !e.readahead.Holds(name) && e.fetcher.HasCopy(name) {
+		return fetch.Result{Outcome: fetch.Checked}
+	}
 	if task.Request.Length > 0 {
 		if r := e.fetcher.Fetch(ctx, task.Request, nil); r.Outcome != fetch.Uncacheable && (r.Remote || r.Outcome != fetch.Checked) {
 			return fetch.Result{Outcome: r.Outcome, Err: r.Err, SourceBytes: r.SourceBytes, Lease: r.Lease}

@@ -19,9 +19,6 @@ func (t *task) fetchRange(ctx context.Context, file *source.File) Outcome {
 	if version := t.board.VersionOf(&file.Stat); t.extents.HasChunk(version, x.Offset) && t.extents.HasChunk(version, x.Offset+x.Length-1) {
 		return Chunked
 	}
-	if t.hasCopy(file.Place) {
-		return Checked // the job's open will be given that copy, as when a profile recalls a part of cached weights
-	}
 	outcome, err := t.copyRange(ctx, file, x)
 	switch {
 	case err == nil:
@@ -77,4 +74,10 @@ func (t *task) copyRange(ctx context.Context, file *source.File, x protocol.Exte
 	t.cache.worked()
 	t.admit(t.store.Path(lease.Serial), x.Length)
 	return Copied, nil
+}
+
+// HasCopy reports whether the cache has some version of a whole file, with no request for the file itself.
+func (f *Fetcher) HasCopy(name string) bool {
+	place, err := f.posix.Locate(name)
+	return err == nil && f.hasCopy(place)
 }
