@@ -115,7 +115,7 @@ for key in KEYS:
     show(seek, path)
     show(seek, path, block_size=1000, cache_type="none")
     show(get, path)
-show(fs.cat, [f"bucket/set/{i:03d}.bin" for i in range(40)])
+show(fs.cat, [f"bucket/set/{i:03d}.bin" for i in range(96)])
 show(fs.cat_ranges, ["bucket/medium.bin"] * 3, [0, 10, 699_990], [5, 30, 800_000])
 with fsspec.open("s3://bucket/set/002.bin", "rt", encoding="latin-1") as file:
     show(tidy, file.read().encode())

@@ -8,6 +8,9 @@ import (
 
 const secondRun = "the cache now has what was fetched, so a second run will wait less; `gofetch warm` fills it before the first"
 
+// leastLoss is the fewest seconds for which it is worth a user's while to change the command.
+const leastLoss = 1
+
 // Stages divide a command's time by the clock, in seconds. Computing is all that the others leave.
 type Stages struct {
 	Startup   float64 `json:"startup"`
@@ -91,7 +94,7 @@ func (a spent) nextStep(v *Verdict) string {
 	switch {
 	case a.Observing != 0 && v.JobGain >= Noticeable:
 		return "run it without --observe"
-	case a.Observing == 0 && v.JobGain > 0 && v.JobGain < 1/Noticeable && !a.capped():
+	case a.Observing == 0 && v.JobGain > 0 && v.JobGain < 1/Noticeable && job.Seconds*(1-v.JobGain) >= leastLoss && !a.capped():
 		return "run this job without GoFetch, or leave its data alone with --exclude"
 	case code > max(held, inLoop, waitTolerated*job.Seconds, 2) && a.Observing == 0 && a.codeServed() < 0.25:
 		return "the job's packages are on a remote mount: run it again, and its imports will be fetched ahead"

@@ -131,7 +131,7 @@ class Read:
         if self._request.head:
             if self.answer is not None:
                 objects.head_answered(self._name)
-            usage.begin(self._name, usage.Open(size, waited, as_file=True))
+            usage.note_head(self._name, size, waited)
             return
         if self._name != self._request.name:
             start, size, self._open = 0, length, None

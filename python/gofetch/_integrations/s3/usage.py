@@ -15,6 +15,7 @@ Progress = Callable[[], tuple[int, bool]]
 """Gives the bytes that have been taken from a response's body, and whether that is all that will be."""
 
 _MOST_OPENS = 32
+_MOST_HEADS = 4096  # fsspec sends up to 1,280 before the first of their GETs
 _REQUEST_COST, _PAY_FACTOR = 128 << 10, 2  # as in the scheduler
 _LONGEST_PAUSE = 30  # seconds between the blocks of a download
 
@@ -64,8 +65,10 @@ class Open:
 
 
 _opens: dict[bytes, Open] = {}
+_heads: dict[bytes, Open] = {}
 _paid: dict[bytes, int] = {}
 os.register_at_fork(after_in_child=_opens.clear)
+os.register_at_fork(after_in_child=_heads.clear)
 
 
 def under_way(name: bytes, wanted: Range | None) -> Open | None:
@@ -77,10 +80,19 @@ def under_way(name: bytes, wanted: Range | None) -> Open | None:
     for other, state in list(_opens.items()):
         if state.settle() and state is not own:
             _end(other)
-    return own
+    return own or _heads.get(name)
+
+
+def note_head(name: bytes, size: int, waited: bool) -> None:
+    _end(name)
+    if len(_heads) >= _MOST_HEADS:
+        for oldest in list(_heads)[: _MOST_HEADS // 2]:
+            _heads.pop(oldest, None)
+    _heads[name] = Open(size, waited, as_file=True)
 
 
 def begin(name: bytes, state: Open) -> Open:
+    _heads.pop(name, None)
     if _opens.get(name) is not state:
         _end(name)
         for oldest in list(_opens)[:-_MOST_OPENS]:
