@@ -201,6 +201,16 @@ def test_an_unforeseen_read_costs_one_request(compare, store):
     assert [request.method for request in store.requests if request.key] == ["GET"] * 12
 
 
+def test_objects_that_are_read_as_ranges_of_their_listed_sizes_are_copied(compare, store):
+    compare("""
+    import boto3, random
+    client = boto3.client("s3")
+    for entry in random.Random(0).sample(client.list_objects_v2(Bucket="bucket")["Contents"], 12):
+        print(client.get_object(Bucket="bucket", Key=entry["Key"], Range=f"bytes=0-{entry['Size'] - 1}")["Body"].read())
+    """)
+    assert store.gets(False) == []
+
+
 @pytest.mark.full
 def test_missing_objects_are_seldom_asked_for_twice(compare, store):
     store.delay = 0.003

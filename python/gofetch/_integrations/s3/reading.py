@@ -61,11 +61,12 @@ class Read:
         self.answer: Answer | None = None
 
     def _wants_whole(self) -> bool:
-        wanted, state = self._request.range, self._open
+        request, wanted, state = self._request, self._request.range, self._open
         if wanted is None:
             return True
         if state is None:
-            return wanted.begins_download(self._request.etag is not None)
+            small = usage.listed_as_small(request.bucket, request.key)
+            return small or wanted.begins_download(request.etag is not None)
         if state.counted:
             return False
         return state.size <= abi_gen.SMALL_FILE_LIMIT or wanted.long or 2 * wanted.within(state.size)[1] >= state.size

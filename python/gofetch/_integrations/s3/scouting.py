@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._runtime import native, objects
 from ..._runtime.patching import ignoring
-from . import botocore, names, reading, requests
+from . import botocore, names, reading, requests, usage
 from .clients import Client, Unsupported
 
 _PARAMETERS = {"Bucket", "Key", "Range", "IfMatch", "ChecksumMode", *requests.OPTIONS.values()}
@@ -28,7 +28,7 @@ def _answer(client: Any, state: Client, operation: str, parameters: dict[str, An
         raise Unsupported
     options = {field: parameters[name] for field, name in requests.OPTIONS.items() if name in parameters}
     name = whole = f"{state.likely_root(client._endpoint.http_session, bucket, options)}/{key}".encode()
-    if head or (wanted and wanted.begins_download("IfMatch" in parameters)):
+    if head or usage.listed_as_small(bucket, key) or (wanted and wanted.begins_download("IfMatch" in parameters)):
         _headed = whole
     elif wanted and whole != _headed:
         name = wanted.name(whole)

@@ -67,6 +67,7 @@ class Open:
 _opens: dict[bytes, Open] = {}
 _heads: dict[bytes, Open] = {}
 _paid: dict[bytes, int] = {}
+_all_small: dict[tuple[str, str, str], bool] = {}  # by bucket, folder and suffix
 os.register_at_fork(after_in_child=_opens.clear)
 os.register_at_fork(after_in_child=_heads.clear)
 
@@ -99,6 +100,22 @@ def begin(name: bytes, state: Open) -> Open:
             _end(oldest)
         _opens[name] = state
     return state
+
+
+def note_listed(bucket: str, key: str, size: int) -> None:
+    if len(_all_small) >= 1 << 16:
+        _all_small.clear()
+    family = _family(bucket, key)
+    _all_small[family] = size <= abi_gen.SMALL_FILE_LIMIT and _all_small.get(family, True)
+
+
+def listed_as_small(bucket: str, key: str) -> bool:
+    """A reader that has an object's size from a listing sends no HEAD, and asks for all of it as a range."""
+    return _all_small.get(_family(bucket, key), False)
+
+
+def _family(bucket: str, key: str) -> tuple[str, str, str]:
+    return bucket, key.rpartition("/")[0], os.path.splitext(key)[1]
 
 
 def pays_for_copy(name: bytes, length: int, size: int) -> bool:

@@ -7,7 +7,7 @@ import sys
 import urllib.parse
 
 from ..._runtime import abi_gen
-from . import names
+from . import names, usage
 
 _MOST = 1 << 17
 _shown: dict[tuple[str, str], tuple[int, str]] = {}  # the size and the ETag, if known, by bucket and key
@@ -34,5 +34,7 @@ def listed(body: bytes) -> None:
     space = page.tag.removesuffix("ListBucketResult")
     bucket, encoded = page.findtext(space + "Name", ""), page.findtext(space + "EncodingType") == "url"
     for entry in page.findall(space + "Contents"):
-        key = entry.findtext(space + "Key", "")
-        agrees(bucket, urllib.parse.unquote_plus(key) if encoded else key, int(entry.findtext(space + "Size")), "")
+        key, size = entry.findtext(space + "Key", ""), int(entry.findtext(space + "Size"))
+        key = urllib.parse.unquote_plus(key) if encoded else key
+        agrees(bucket, key, size, "")
+        usage.note_listed(bucket, key, size)
