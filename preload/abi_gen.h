@@ -144,6 +144,7 @@ enum counter {
     SAMPLE_CPU = 12,
     WORKERS = 13,
     DROPPED = 14,
+    CACHE_BUDGET = 15,
     LOOKING = 32,
     CREDIT = 33,
     DRAFTS = 35,

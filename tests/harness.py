@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -23,9 +24,7 @@ def environment(**extra):
 
     Numerical libraries get one thread, unless TEST_THREAD_POOLS leaves them their defaults.
     """
-    kept = {
-        name: value for name, value in os.environ.items() if not name.startswith("GOFETCH_") or name == "GOFETCH_LOG"
-    }
+    kept = {name: value for name, value in os.environ.items() if not re.match("GOFETCH_(?!LOG)", name)}
     quiet = {"PYTHONWARNINGS": "ignore:This DataLoader will create"}
     threads = {} if {**kept, **extra}.get("TEST_THREAD_POOLS") else {"OMP_NUM_THREADS": "1"}
     return {**kept, **quiet, **threads, "PYTHONPATH": str(REPOSITORY / "tests" / "jobs"), **extra}

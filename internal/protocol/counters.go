@@ -39,15 +39,16 @@ type Counters struct {
 	Samples, SampleTime, SampleCPU atomic.Int64
 	Workers                        atomic.Int64 // of the loader that began an epoch last
 	Dropped                        atomic.Int64
+	CacheBudget                    atomic.Int64 // the engine's, by which a scout paces itself
 
-	_                          [8]byte `abi:"end"`
+	_                          [0]byte `abi:"end"`
 	Planned, Unread            atomic.Int64
 	FetchedFiles, FetchedBytes atomic.Int64
 	ReusedFiles                atomic.Int64
 	WarmedBytes                atomic.Int64
 	Errors                     atomic.Int64
 	InFlight, Depth, Distance  atomic.Int64
-	CacheBytes, CacheBudget    atomic.Int64
+	CacheBytes                 atomic.Int64
 }
 
 // FolderCounters count the listings that the engine has made for the job, and the questions that those have answered.

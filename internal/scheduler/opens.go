@@ -64,6 +64,9 @@ func (s *Scheduler) openedData(in Opened, stalled bool) bool {
 	f, fromCopy := s.catalog.file(in.Path), in.How&protocol.FromCopy != 0
 	s.out.Open.AtSource = f.state == protocol.Source
 	u := nearestUse(f, in.PID)
+	if u != nil && u.plan.doubts(u) {
+		u = nil
+	}
 	if u != nil || f.openUses == 0 {
 		f.reads++
 		f.unreported++

@@ -16,6 +16,9 @@ const (
 	// wholePass is the length of a pass that reached its end.
 	wholePass = math.MaxInt32
 
+	// leapAfter opens that lie together, far ahead in a stream of small files, show that its reader has skipped there.
+	leapAfter = 16
+
 	historyLimit = 4096
 )
 
@@ -91,6 +94,8 @@ type plan struct {
 	started int
 	// reached is the position after the furthest use that the job has come to, and lastPass how far it got last time, or 0.
 	reached, lastPass int
+	// farOpens have lain together far beyond reached, the last at farPosition.
+	farOpens, farPosition int
 	// rate is how many uses the job gets through in a second, as of the tick at which it had reached reachedAtTick.
 	rate          float64
 	reachedAtTick int
@@ -165,6 +170,21 @@ func (p *plan) slack() int {
 		return max(unsizedLead, p.width)
 	}
 	return p.width - 1
+}
+
+// doubts takes an open of one of the plan's files, and reports whether another reader in the process may have made it,
+// such as a validation pass. To follow it would give up all the uses before.
+func (p *plan) doubts(u *use) bool {
+	slack := p.slack()
+	if p.kind != protocol.Stream || p.size == 0 || p.size > SmallSize || p.reached == 0 || u.position <= p.reached+slack {
+		p.farOpens = 0
+		return false
+	}
+	if u.position < p.farPosition-slack || u.position > p.farPosition+slack {
+		p.farOpens = 0
+	}
+	p.farOpens, p.farPosition = p.farOpens+1, u.position
+	return p.farOpens < leapAfter
 }
 
 // score records whether the job opened a use that it has gone past.

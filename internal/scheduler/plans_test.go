@@ -117,3 +117,31 @@ func TestAWideStreamKeepsTheFilesThatItsReaderHasOvertaken(t *testing.T) {
 		}
 	}
 }
+
+func TestAStreamOfSmallFilesLeapsOnlyAfterManyOpensThere(t *testing.T) {
+	s := newStepped()
+	m := protocol.Message{Plan: 1, Loader: "files", Kind: protocol.Stream}
+	for i := range 1000 {
+		m.Entries = append(m.Entries, protocol.Entry{Path: fmt.Sprint("/data/", i)})
+	}
+	s.give(Planned{m})
+	p := s.plans.withID(1)
+	p.size = 4096
+	open := func(from, count, stride int) {
+		for i := range count {
+			s.give(Opened{Path: fmt.Sprint("/data/", from+i*stride)})
+		}
+	}
+	open(0, 10, 1)
+	open(300, 8, 1)
+	open(10, 1, 1)
+	for range 3 {
+		open(200, 8, 100)
+	}
+	if p.reached != 11 {
+		t.Errorf("other reads have moved the plan to %d", p.reached)
+	}
+	if open(400, leapAfter, 1); p.reached != 400+leapAfter {
+		t.Errorf("the plan is at %d after its reader has skipped to 400", p.reached)
+	}
+}

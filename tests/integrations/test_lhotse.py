@@ -6,7 +6,7 @@ from unharmed import compare, write
 
 pytestmark = [pytest.mark.full, pytest.mark.integration, needs("lhotse")]
 
-FILES = 256
+FILES = 512
 RECORDINGS = f"""
     import wave
     for i in range({FILES}):
@@ -28,9 +28,9 @@ def test_lhotse(work, mount, sampler):
             return Recording(str(i), [source], 1000, 1000 * seconds, seconds).to_cut()
 
         CutSet.from_cuts(map(cut, range({FILES}))).to_file("cuts.jsonl.gz")
-        sampler = {sampler}(CutSet.from_jsonl_lazy("cuts.jsonl.gz"), max_duration=8, shuffle=True)
+        sampler = {sampler}(CutSet.from_jsonl_lazy("cuts.jsonl.gz"), max_duration=40, shuffle=True)
         loader = torch.utils.data.DataLoader(UnsupervisedWaveformDataset(), None, sampler=sampler, num_workers=1)
-        train(batch["audio"].numpy().tobytes() for batch in loader)
+        train((batch["audio"].numpy().tobytes() for batch in loader), every=1)
     """
     run = compare(work, mount, write(work, RECORDINGS), body)
     assert run.summary["hits"] >= 0.85 * FILES

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.full, pytest.mark.integration, needs("ultralytics")]
 
 IMAGES, BATCH, STEPS = 400, 4, 150
 JOB = f"""
-    import os, sys
+    import itertools, os, sys
     from paced import ROOT, absorb, loop, settle, status
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_dataloader, build_yolo_dataset
@@ -20,7 +20,7 @@ JOB = f"""
     dataset = build_yolo_dataset(settings, ROOT + "/images", {BATCH}, dict(names={{0: "thing"}}, channels=3))
     settle(anew=True)
     before = status()
-    batches = build_dataloader(dataset, {BATCH}, workers=1).iterator
+    batches = itertools.chain.from_iterable(itertools.repeat(build_dataloader(dataset, {BATCH}, workers=1)))
     for step in range({STEPS}):
         batch = next(batches)
         absorb([batch["img"], batch["bboxes"]])

@@ -43,5 +43,6 @@ def compare(work, mount, source, body):
     plain = work.plain(script(work, body, alone.path))
     run = work.run(script(work, body, beside.path), "--cache-size", size // 2)
     assert run.stdout == plain.stdout != ""
-    assert beside.stats().total.bytes <= 1.5 * alone.stats().total.bytes
+    ours, theirs = beside.stats().total, alone.stats().total
+    assert ours.bytes <= 1.5 * theirs.bytes, (ours, theirs)
     return run

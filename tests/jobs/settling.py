@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -24,9 +25,11 @@ def scouts():
     return found
 
 
-def _waits_for_its_worker(pid):
-    """A worker's scout has a low priority, and stays alive a few batches ahead."""
+def _waits_for_the_job(pid):
+    """A worker's scout has a low priority, and stays alive a few batches ahead. Others pause in `select`."""
     with contextlib.suppress(OSError):
+        if re.search("select|poll", Path(f"/proc/{pid}/wchan").read_text()):
+            return True
         asleep = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("S")
         return asleep and os.getpriority(os.PRIO_PROCESS, pid) > os.getpriority(os.PRIO_PROCESS, 0)
     return False
@@ -49,7 +52,7 @@ def settle(anew=False):
     if anew:
         _settled = None
     while "GOFETCH_BOARD" in os.environ:
-        if all(map(_waits_for_its_worker, scouts())):
+        if all(map(_waits_for_the_job, scouts())):
             now = status()
             progress = [now[key] for key in ("planned", "files_fetched", "bytes_fetched", "bytes_warmed")]
             if progress == _settled and now["in_flight"] == 0 and now["state"] != "unresponsive":

@@ -91,6 +91,19 @@ def test_a_quarter_of_the_room_is_enough(jobs, shape):
     assert jobs.mount.stats().total.opens <= 1.2 * files
 
 
+def test_a_scout_whose_stand_ins_are_refused_stays_within_the_cache(far_jobs):
+    body = """
+        import hashlib
+        def get(i):
+            sample = Path(ROOT, "samples", hashlib.md5(b"%d" % i).hexdigest() + ".bin").read_bytes()
+            assert len(sample) == 1000 + i
+            return len(sample), Path(ROOT, "numbered", f"item_{i * 7 % 1000:05d}.bin").read_bytes()[0]
+        train(DataLoader(Indexed(get, 160), 4, shuffle=True), every=2)
+    """
+    far_jobs.compare(body, "--cache-size", 160 * 4096)
+    assert far_jobs.mount.stats().total.opens <= 1.2 * 2 * 160
+
+
 def test_data_in_memory_is_left_alone(jobs):
     run = jobs.compare("train(DataLoader(data.TensorDataset(torch.rand(256, 4)), 32, shuffle=True), epochs=2)")
     assert (run.summary["planned"], run.summary["notes"]) == (0, [])

@@ -7,6 +7,7 @@ real files for the first few positions, as when one file names the next.
 """
 
 import dataclasses
+import mmap
 import os
 import time
 from collections.abc import Callable
@@ -85,6 +86,8 @@ class FileFinder(Watcher):
         """The error with which a call failed before it opened anything."""
         self.largest = 0
         """The size of the largest file that a real call has opened."""
+        self.real_bytes = 0
+        """The room that all the real files which calls have opened take in the cache."""
         self._substitute: Callable[[bytes], int | None] | None = None
 
     def first_file(self, index: Any) -> list[bytes]:
@@ -155,9 +158,12 @@ class FileFinder(Watcher):
         if fd < 0:
             del self._paths[path]
             self.found_missing(path)
-        elif self._probing or position >= self._real:
+            return fd
+        size = os.fstat(fd).st_size
+        self.real_bytes += size + mmap.PAGESIZE
+        if self._probing or position >= self._real:
             recipe.keep(position, path, fd)
-            self.largest = max(self.largest, os.fstat(fd).st_size)
+            self.largest = max(self.largest, size)
         return fd
 
     def stand_in_for_stat(self, path: bytes) -> int | None:

@@ -1,5 +1,6 @@
 """In a scout: turns a sampler's coming indices into a plan."""
 
+import collections
 import contextlib
 import itertools
 import math
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .._lookahead.process import Outcome, Scout
 from .._lookahead.protocol import LoaderAdapter, fingerprint
-from .._runtime import native
+from .._runtime import abi_gen, native
 from .file_finder import FileFinder
 from .open_files import Containers, Part
 from .order import Order
@@ -18,6 +19,7 @@ from .records import Records
 
 _FIRST_SLICE, _LAST_SLICE = 128, 4096
 _LEAD = 512  # samples by which a scout that reads their files may be ahead of the loader
+_CACHE_SHARE, _LEAST_LEAD = 4, 8  # and those files may take one part in so many of the cache, or be of so many samples
 _SILENT_LIMIT = 8  # samples in a row that open nothing
 _WATCH_LIMIT = 4
 _RANGE_RERUNS = 2  # samples that are run several times, to see whether their places are drawn
@@ -88,6 +90,8 @@ class _Planner:
         self._size = self._first_size = min(max(4 * batch_size, 16), _FIRST_SLICE)
         self._lead = _LEAD // batch_size + 1
         self._sent_at = 0.0
+        self._read_ahead: collections.deque[tuple[int, int]] = collections.deque(maxlen=_LAST_SLICE)
+        """For each sample that opened real files: its batch, and the finder's `real_bytes` before it."""
         self.end = 0
         self.outcome: Outcome | None = None
 
@@ -122,7 +126,11 @@ class _Planner:
             if self.outcome is not None:
                 break
             if guessed or number >= self._scout.shared.passed:  # or the first reads would look unplanned
+                before = self._finder.real_bytes
                 entries += (e for e in self._reads(number, index) if e not in guessed)
+                if self._finder.real_bytes > before:
+                    self._read_ahead.append((number, before))
+                    self._keep_within_cache(entries)
             done += 1
             if not self._draws and (self._drawn_ranges or self._finder.draws or self._records.draws):
                 self._draws = True
@@ -135,6 +143,14 @@ class _Planner:
     def _keep_near(self, sample: Sample, batches: int) -> None:
         while sample[0] > self._scout.shared.drawn + batches and self._scout.carry_on():
             self._scout.pause()
+
+    def _keep_within_cache(self, entries: list[native.Entry]) -> None:
+        """Waits for the loader while the files that were really read would otherwise be evicted before their turn."""
+        ahead, room = self._read_ahead, native.counter(abi_gen.CACHE_BUDGET) // _CACHE_SHARE
+        while len(ahead) > _LEAST_LEAD and 0 < room < self._finder.real_bytes - ahead[0][1]:
+            if entries:
+                self._flush(entries)
+            self._keep_near((ahead.popleft()[0], None), 0)
 
     def _flush(self, entries: list[native.Entry]) -> None:
         if not self._plan.send(entries, self.end):

@@ -10,7 +10,7 @@ from ..._lookahead.forecast import Forecast
 from ..._lookahead.process import Scout
 from ..._lookahead.protocol import RandomSource, Replay
 from ..._sample_cache import prepared
-from .. import thread_pools
+from .. import lhotse, thread_pools
 from . import replay, rng
 
 
@@ -32,7 +32,7 @@ class DataLoaderAdapter:
             os.getpid(), iterator._workers[0]._identity[-1] if iterator._num_workers else id(self._dataset)
         )
         self._set_next_epoch: Callable[[], object] = tuple
-        self.indices: Callable[[Any], Iterable[Any]] = iter if self._batched else lambda index: [index]
+        self.indices: Callable[[Any], Iterable[Any]] = iter if self._batched else lhotse.samples_of
 
     @property
     def forks(self) -> bool:
