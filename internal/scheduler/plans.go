@@ -161,7 +161,8 @@ func (s *Scheduler) reach(u *use) {
 			u.file.streaming = u.order
 		}
 		s.pass(p, func(other *use) bool {
-			return other != u && (other.stage == opened || other.position < u.position-p.slack())
+			inHand := p.width > 1 && other.position > u.position-p.width
+			return other != u && (other.stage == opened && !inHand || other.position < u.position-p.slack())
 		})
 	}
 	if wasIdle {
@@ -346,7 +347,7 @@ func (s *Scheduler) recheck(f *file, p *plan, idle time.Duration) bool {
 	if f.task != nil || f.known.residence != inCache || s.checkServes(f) {
 		return true
 	}
-	if !s.depthLeft() {
+	if !s.depthLeft(f.family) {
 		return false
 	}
 	spent := f.known.spent

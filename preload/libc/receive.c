@@ -10,6 +10,7 @@
     }
 
 #define RECEIVE(pass_on) WAIT(IDLES, pass_on)
+#define SLEEP(pass_on) WAIT(SLEEPS, (scout_sleeps(), pass_on))
 
 WRAP(ssize_t, recv, int fd, void *to, size_t size, int flags) RECEIVE(NEXT(recv)(fd, to, size, flags))
 WRAP(ssize_t, __recv_chk, int fd, void *to, size_t size, size_t room, int flags)
@@ -27,9 +28,9 @@ WRAP(int, sem_timedwait, void *semaphore, const struct timespec *until) RECEIVE(
 WRAP(int, sem_clockwait, void *semaphore, clockid_t clock, const struct timespec *until)
 RECEIVE(NEXT(sem_clockwait) ? NEXT(sem_clockwait)(semaphore, clock, until) : as_libc(-ENOSYS))
 
-WRAP(int, nanosleep, const struct timespec *time, struct timespec *left) WAIT(SLEEPS, NEXT(nanosleep)(time, left))
+WRAP(int, nanosleep, const struct timespec *time, struct timespec *left) SLEEP(NEXT(nanosleep)(time, left))
 WRAP(int, clock_nanosleep, clockid_t clock, int flags, const struct timespec *time, struct timespec *left)
-WAIT(SLEEPS, NEXT(clock_nanosleep)(clock, flags, time, left))
+SLEEP(NEXT(clock_nanosleep)(clock, flags, time, left))
 WRAP(int, poll, void *files, unsigned long count, int time) RECEIVE(NEXT(poll)(files, count, time))
 WRAP(int, epoll_wait, int set, void *events, int count, int time) RECEIVE(NEXT(epoll_wait)(set, events, count, time))
 // Python before 3.11 sleeps by this, with no descriptors.

@@ -97,6 +97,7 @@ extern struct open_counts {
 
 // redirect/redirect.c
 extern bool scouting;                  // this process is a scout, whose calls are not the job's
+void scout_sleeps(void);
 extern __thread bool fetching_sample;  // this thread is inside a DataLoader's fetch
 int redirect_before_open(struct opening *opening, int folder, const char *path, int flags);
 void redirect_after_open(struct opening *opening, int fd);

@@ -66,10 +66,18 @@ static int (*interrupt)(int signal);
 static int aborted;  // 0, or the answer that aborted the call
 static __thread bool consulting;
 
+#define MOST_SLEEPS 20000
+static unsigned sleeps;  // since the latest call of the dataset began, or asked for a file
+
 // From now on paths go to the callback, if there is one. On ABORT the call fails and
 // raise_in_python is given SIGUSR1, whose Python handler is to throw.
 EXPORT void gofetch_consult(int (*callback)(int, const char *), int (*raise_in_python)(int)) {
-    consult = callback, interrupt = raise_in_python, aborted = 0;
+    consult = callback, interrupt = raise_in_python, aborted = 0, sleeps = 0;
+}
+
+// A scout's sleeps return at once, so one that polls for a thread of the job's would keep a core busy to its end.
+void scout_sleeps(void) {
+    if (scouting && ++sleeps > MOST_SLEEPS) SYS(exit_group, 0);
 }
 
 EXPORT int gofetch_open(const char *path) { return redirect_open_for_scout(path, INT64_MAX); }
@@ -79,6 +87,7 @@ EXPORT int gofetch_open_stand_in(const char *path, int64_t most_at_source) { ret
 static int decide(int kind, int folder, const char *path) {
     struct name name;
     if (!consult || consulting || !path_normalize(&name, folder, path)) return GO_AHEAD;
+    sleeps = 0;
     if (!aborted) {
         consulting = true;
         int answer = consult(kind, name.text);

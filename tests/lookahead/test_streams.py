@@ -162,3 +162,24 @@ def test_webdataset(jobs, workers, seeding):
             print(sorted(seen))
     """
     jobs.planned(body, "--cache-size", size // 3, opens=2 * SHARDS)
+
+
+def test_a_scout_that_polls_for_a_thread_of_the_jobs_ends(jobs):
+    body = """
+        import threading
+        class Downloaded(IterableDataset):
+            def __iter__(self):
+                ready = threading.Event()
+                threading.Thread(target=ready.set).start()
+                while not ready.is_set():
+                    time.sleep(0.001)
+                yield from Path(ROOT, "blobs", "00000.bin").read_bytes()[:4]
+        batches = iter(DataLoader(Downloaded(), 2))
+        print(next(batches))
+        def seconds_used(pid):
+            return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:13])) / 100
+        while alive := scouts():
+            with contextlib.suppress(OSError):
+                assert seconds_used(alive[0]) < 5
+    """
+    jobs.compare(body)

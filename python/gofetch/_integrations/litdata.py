@@ -15,13 +15,15 @@ class Chunks:
 
     def __init__(self, number: int, reader: object, dataset: Any) -> None:
         self._name, self._end, self._incarnation = f"{os.getpid()}:{number}", PlanEnd(reader), -1
-        self._paths = _paths(dataset)
+        self._paths, chunks = _paths(dataset), dataset.cache._reader
+        # Newer releases open a few chunks ahead, and each again at its turn.
+        self._width = chunks._posix_keep + 1 if getattr(chunks, "_posix_fast", False) else 0
 
     def fetching(self, iterator: Iterator[Any]) -> None:
         loader_draws()
         if self._incarnation != native.incarnation():
             self._incarnation, first = native.incarnation(), max(getattr(iterator, "worker_next_chunk_index", 0) - 1, 0)
-            plan = native.Plan(self._name, "stream", new_plan_id(), reader=os.getpid())
+            plan = native.Plan(self._name, "stream", new_plan_id(), reader=os.getpid(), width=self._width)
             plan.send((0, 0, 0, path) for path in self._paths[first : first + HORIZON])
             self._end.follow(plan.id)
 
