@@ -3,9 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"gofetch/internal/config"
 	"gofetch/internal/engine"
-	"gofetch/internal/host"
 	"gofetch/internal/logging"
 	"gofetch/internal/supervisor"
 )
@@ -20,7 +18,6 @@ func engineCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			in.Settings.MaxInflight = config.Count(host.FitThreads(int(in.Settings.MaxInflight)))
 			logging.Profile(func() { engine.Run(ctx, in.Board, in.Listener, in.Settings) })
 			return nil
 		},

@@ -62,7 +62,7 @@ func (s *Settings) table() []setting {
 		{"revalidate", "cache.revalidate", &s.Revalidate, "how long a copy is trusted before its source is checked again"},
 		{"exclude", "cache.exclude", &s.Exclude, "leave alone the files that match this pattern, such as '*.json' or '/data/live/**'; can be repeated"},
 		{"data", "cache.data", &s.Data, "this folder or file is data that nobody writes during the run; can be repeated"},
-		{"max-inflight", "source.max_inflight", &s.MaxInflight, "most requests to the source at once"},
+		{"max-inflight", "source.max_inflight", &s.MaxInflight, "most requests to each mount or bucket at once"},
 		{"max-bandwidth", "source.max_bandwidth", &s.MaxBandwidth, "most bytes a second from the source, such as 200MB (default: no limit)"},
 		{"s3-mount", "s3.mounts", &s.S3Mounts, "fetch a mounted folder's files straight from its bucket, such as /mnt/data=s3://bucket/prefix; can be repeated"},
 		{"s3-endpoint", "s3.endpoint", &s.S3Endpoint, "URL of an object store other than Amazon's (default: AWS_ENDPOINT_URL, or the AWS profile's)"},

@@ -12,6 +12,7 @@ import (
 
 	"gofetch/internal/config"
 	"gofetch/internal/fetch"
+	"gofetch/internal/host"
 	"gofetch/internal/protocol"
 	"gofetch/internal/scheduler"
 )
@@ -21,6 +22,8 @@ const (
 	pollEvery = 5 * time.Millisecond
 	// quietAfter is how long a daemon hears nothing before its jobs are taken to have gone.
 	quietAfter = 30 * time.Second
+	// So many sources may have all their requests in flight at once. Each request blocks a thread, of which Go allows 10,000.
+	busySources, mostRequests = 4, 8192
 )
 
 // Engine serves one board.
@@ -52,7 +55,10 @@ type Engine struct {
 
 // Run serves until the context ends.
 func Run(ctx context.Context, board *protocol.Board, listener *net.UnixListener, settings config.Settings) {
-	e := newEngine(ctx, board, fetch.Options{Settings: settings})
+	each := int(settings.MaxInflight)
+	all := host.FitThreads(max(each, min(busySources*each, mostRequests)))
+	settings.MaxInflight = config.Count(min(each, all))
+	e := newEngine(ctx, board, fetch.Options{Settings: settings, AllRequests: all})
 	go e.accept(listener)
 	e.serve()
 }
@@ -60,7 +66,7 @@ func Run(ctx context.Context, board *protocol.Board, listener *net.UnixListener,
 func newEngine(ctx context.Context, board *protocol.Board, options fetch.Options) *Engine {
 	e := &Engine{ctx: ctx, board: board, workers: newWorkers(ctx)}
 	e.parts = newParts(ctx, board, options, callbacks{note: notesTo(board), news: e.takeNews, quiet: e.quiet, publish: e.publish})
-	e.mu.scheduler = newScheduler(board, &options.Settings)
+	e.mu.scheduler = newScheduler(board, e.fetcher, &options.Settings)
 	e.mu.cancels, e.mu.owners = map[*scheduler.Task]context.CancelFunc{}, map[int32]struct{}{}
 	e.measureMemory()
 	e.mu.Lock()

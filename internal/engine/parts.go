@@ -103,11 +103,11 @@ func newParts(ctx context.Context, board *protocol.Board, options fetch.Options,
 	return p
 }
 
-func newScheduler(board *protocol.Board, s *config.Settings) *scheduler.Scheduler {
+func newScheduler(board *protocol.Board, fetcher *fetch.Fetcher, s *config.Settings) *scheduler.Scheduler {
 	l := &s.Learning
 	return scheduler.New(scheduler.Options{
 		KeyOf: board.KeyOf, FamilyOf: board.FamilyOf, Excluded: s.Exclude.Match, Declared: s.Data.Covers,
-		MaxInflight: int(s.MaxInflight), Revalidate: board.Revalidate(),
+		SourceOf: fetcher.SourceOf, MaxInflight: int(s.MaxInflight), Revalidate: board.Revalidate(),
 		Plans: l.Plans(), Guessing: board.Guesses.Mode.Load()&protocol.Guessing != 0, Observe: s.Metrics.Observe,
 		Guesses:        scheduler.GuessRules{ByConfidence: l.Policy == "heap", Rate: l.RateLimit, Batch: int(l.BatchSize)},
 		GuessSizeLimit: int64(l.SizeMB * (1 << 20)),

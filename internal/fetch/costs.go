@@ -79,13 +79,24 @@ func (s *sources) init(f *Fetcher, witness Witness) {
 	s.stored = sync.OnceValue(s.read)
 }
 
+// SourceOf returns the Name of the Source that a path or URL is likely to lead to. It asks no source.
+func (f *Fetcher) SourceOf(name string) string {
+	if object, ok := protocol.ParseObject(name); ok {
+		name = object.URL()
+	}
+	if !source.IsURL(name) {
+		return f.posix.LikelyMount(name)
+	}
+	scheme, rest, _ := strings.Cut(name, "://")
+	bucket, _, _ := strings.Cut(rest, "/")
+	return scheme + "://" + bucket
+}
+
 // SourceAt returns the source of a place.
 func (f *Fetcher) SourceAt(place *source.Place) *Source {
 	name := place.Mount.Point
 	if source.IsURL(place.Real) {
-		scheme, rest, _ := strings.Cut(place.Real, "://")
-		bucket, _, _ := strings.Cut(rest, "/")
-		name = scheme + "://" + bucket
+		name = f.SourceOf(place.Real)
 	}
 	key := mountKey{Mount: place.Mount}
 	key.Point = name

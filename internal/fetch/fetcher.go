@@ -38,6 +38,8 @@ type Options struct {
 	Board *protocol.Board
 	// Note is given sentences for the summary, from any goroutine. It may be nil.
 	Note func(string)
+	// AllRequests is the most in flight at all sources together, if that is more than the setting allows each.
+	AllRequests int
 	// AllRemote treats every mount as remote, so that tests and benchmarks can copy local files.
 	AllRemote bool
 	// InUse reports whether the job has a large file open at its source. It may be nil.
@@ -48,6 +50,8 @@ type Options struct {
 	Warming *Warming
 	// Objects, unless nil, stands in for the object store.
 	Objects source.Backend
+	// Delayed, unless nil, wraps the backend for mounts, so that tests and benchmarks can give local files a latency.
+	Delayed func(source.Backend) source.Backend
 }
 
 // Warming suits a Fetcher to work that has an end, with Survey and Warm requests. The cache directory is opened
@@ -124,14 +128,20 @@ func New(o Options) *Fetcher {
 	}
 	f.sources.init(f, o.Witness)
 	f.open = openfiles.New(o.Board)
-	f.limits = source.NewLimits(int(o.Settings.MaxInflight), int64(o.Settings.MaxBandwidth))
-	f.localLimits = source.NewLimits(min(max(int(o.Settings.MaxInflight)/4, 2), 64), 0)
+	f.limits = source.NewLimits(source.Bounds{
+		Requests: int(o.Settings.MaxInflight), AllRequests: o.AllRequests, BytesPerSecond: int64(o.Settings.MaxBandwidth), SourceOf: f.SourceOf,
+	})
+	f.localLimits = source.NewLimits(source.Bounds{Requests: min(max(int(o.Settings.MaxInflight)/4, 2), 64)})
 	f.folders = s3.NewFolders(o.Settings, f.note)
 	f.shared = shared.New(o.Settings, f.traffic, f.note)
 	wrap := func(b source.Backend) source.Backend {
 		return f.shared.Wrap(source.Limited(source.Timed(b, &f.sources), f.limits))
 	}
-	f.files, f.unshared = wrap(&f.posix), source.Limited(&f.posix, f.limits)
+	var posix source.Backend = &f.posix
+	if o.Delayed != nil {
+		posix = o.Delayed(posix)
+	}
+	f.files, f.unshared = wrap(posix), source.Limited(posix, f.limits)
 	f.objects = wrap(cmp.Or(o.Objects, s3.NewBackend(o.Settings, namedByURL)))
 	f.direct = wrap(cmp.Or(o.Objects, s3.NewBackend(o.Settings, behindMount)))
 	f.clients = s3.NewJobClients(int(o.Settings.MaxInflight), behindMount)
@@ -222,7 +232,7 @@ func (f *Fetcher) KeepsPages(ctx context.Context, file *source.File) bool {
 	if known := mount.keeping.Load(); known != nil {
 		return *known
 	}
-	_ = f.limits.Request(ctx, func() error { // fails only if ctx has ended
+	_ = f.limits.Request(ctx, file.Real, func() error { // fails only if ctx has ended
 		keeps = mount.keepsPages(file)
 		return nil
 	})

@@ -35,7 +35,7 @@ func (t *task) load(ctx context.Context, path string, size int64, inPlace *sourc
 		}
 	}
 	var fd int
-	err := limits.Request(ctx, func() (err error) {
+	err := limits.Request(ctx, path, func() (err error) {
 		fd, err = source.Open(path)
 		return err
 	})
@@ -62,7 +62,7 @@ func (t *task) load(ctx context.Context, path string, size int64, inPlace *sourc
 	}
 	var loaded atomic.Int64
 	err = lanes.Read(ctx, size, func(ctx context.Context, lane *source.Lane) error {
-		return limits.Request(ctx, func() error {
+		return limits.Request(ctx, path, func() error {
 			for at := lane.Offset; at < lane.End; at += pagecache.Step {
 				step := min(pagecache.Step, lane.End-at)
 				if size > pagecache.Step && resident(at, step) {

@@ -263,7 +263,7 @@ func (l *Lister) list(f *folder, why reason) {
 		if trust = l.trust(f.path, &info); why != forNames && trust == 0 || why == forProfile && l.timesAreMadeUp(f.path, &info) {
 			return errNotStill
 		}
-		return l.options.Source.Limits().Request(l.ctx, func() (err error) {
+		return l.options.Source.Limits().Request(l.ctx, info.Real, func() (err error) {
 			if l.options.Listing != nil {
 				done := l.options.Listing(&info)
 				defer func() { done(err) }()

@@ -73,7 +73,7 @@ func newLister(tb testing.TB) *Lister {
 	}
 	board.MemoryBudget.Store(4 << 30)
 	return New(tb.Context(), board, Options{
-		Source: &asRemote{limits: source.NewLimits(64, 0)}, Publish: func(protocol.Key, protocol.Slot) {},
+		Source: &asRemote{limits: source.NewLimits(source.Bounds{Requests: 64})}, Publish: func(protocol.Key, protocol.Slot) {},
 		Ignored: func(string) bool { return false }, Declared: func(string) bool { return true },
 	})
 }

@@ -208,7 +208,7 @@ func (r *replay) load(ctx context.Context, ranges ...Step) {
 	if total == 0 || !f.KeepsPages(ctx, &file) || f.Limits().Spend(ctx, total) != nil {
 		return
 	}
-	_ = f.Limits().Request(ctx, func() error { // the job will meet an error for itself
+	_ = f.Limits().Request(ctx, file.Real, func() error { // the job will meet an error for itself
 		fd, err := source.Open(file.Path)
 		if err != nil {
 			return err

@@ -143,7 +143,7 @@ func (f *file) openHandle(ctx context.Context) (fd int, err error) {
 	if err := ctx.Err(); err != nil {
 		return -1, err
 	}
-	err = f.reader.options.Source.Limits().Request(ctx, func() (err error) {
+	err = f.reader.options.Source.Limits().Request(ctx, f.path, func() (err error) {
 		if fd, err = source.Open(f.path); err == nil {
 			_ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM) // without it, a little more is loaded
 		}

@@ -66,7 +66,7 @@ func newRig(t *testing.T, size int64, options slowfs.Options) *rig {
 	must(t, err)
 	board.MemoryBudget.Store(1 << 30)
 
-	r := &rig{t: t, mount: mount, path: filepath.Join(point, "data"), forgets: options.Forget, limits: source.NewLimits(64, 0), registry: openfiles.New(board)}
+	r := &rig{t: t, mount: mount, path: filepath.Join(point, "data"), forgets: options.Forget, limits: source.NewLimits(source.Bounds{Requests: 64}), registry: openfiles.New(board)}
 	r.Reader = New(board, Options{Source: r, Quiet: func() bool { return false }, Note: func(sentence string) {
 		r.notesMu.Lock()
 		defer r.notesMu.Unlock()

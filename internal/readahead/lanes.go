@@ -181,7 +181,7 @@ func (f *file) lane(ctx context.Context, fd int, from, end int64, pass gate, loa
 			if err := limits.Spend(ctx, missing); err != nil {
 				return err
 			}
-			return limits.Request(ctx, func() error {
+			return limits.Request(ctx, f.path, func() error {
 				return f.reader.options.Source.Load(&f.info, missing, at == from && loaded.Load() > 0, func() error {
 					if f.remote && !f.streams() {
 						_ = unix.Fadvise(fd, at, length, unix.FADV_WILLNEED) // its requests then go out at once, and not in turn

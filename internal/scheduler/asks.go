@@ -41,13 +41,13 @@ func (s *Scheduler) answer(f *file) {
 		}
 	case s.leftAlone(f):
 		s.sendToSource(f)
-	case s.sizeIsKnownLarge(f) && (f.lookup || s.brake.engaged(s.at.Now)):
+	case s.sizeIsKnownLarge(f) && (f.lookup || s.braking(f)):
 		s.sendToSource(f)
 	case s.sizeIsKnownLarge(f):
 		s.copyIfItPays(f, cause{priority: fetch.Urgent})
 	case k.leased && f.damaged == 0 && s.checkServes(f), k.residence == atSource && s.checkServes(f):
 		s.publish(f, 0)
-	case protocol.IsObject(f.path) && s.brake.engaged(s.at.Now): // even a lookup is a request to the failing store
+	case protocol.IsObject(f.path) && s.braking(f): // even a lookup is a request to the failing store
 		s.sendToSource(f)
 	default:
 		s.start(f, cause{priority: fetch.Urgent})

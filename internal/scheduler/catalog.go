@@ -53,6 +53,9 @@ type family struct {
 	key     protocol.Key
 	dataset *dataset
 	files   int
+	// source is nil until it is needed, and located says that a check has confirmed it.
+	source  *source
+	located bool
 	// state was published for it at publishedAt.
 	state       protocol.State
 	publishedAt int64

@@ -16,7 +16,7 @@ func (s *Scheduler) windowLimit() int64 {
 	if s.host.CacheBudget > 0 && s.catalog.anyRemote {
 		room = min(max(room, leastDiskWindow), s.host.CacheBudget)
 	}
-	return s.pace.Window(room)
+	return s.lead.Window(room)
 }
 
 // dispatch starts fetches while there is depth for them: for the plan that is least far ahead, then
@@ -28,26 +28,20 @@ func (s *Scheduler) dispatch() {
 	for limit := s.windowLimit(); ; {
 		var best *plan
 		for _, p := range s.plans.live {
-			if s.wantsMore(p, limit) && (best == nil || goesFirst(p, best)) {
+			if s.wantsMore(p, limit) && s.mayStart(p.nextWaiting().file.family) && (best == nil || goesFirst(p, best)) {
 				best = p
 			}
 		}
-		guessing := (best == nil || best.background()) && s.guessIsDue(limit)
 		switch {
-		case best == nil && !guessing:
-			return
-		case !s.depthLeft():
-			s.pace.interval.saturated = true
-			return
-		case guessing:
+		case (best == nil || best.background()) && s.guessIsDue(limit):
 			s.beginGuess(limit)
+		case best == nil:
+			return
 		default:
 			s.beginUse(best.nextWaiting(), limit)
 		}
 	}
 }
-
-func (s *Scheduler) depthLeft() bool { return s.tasks.load < s.brake.limit(s.at.Now, s.pace.Depth()) }
 
 func goesFirst(p, other *plan) bool {
 	if p.background() != other.background() {
@@ -64,21 +58,21 @@ func (s *Scheduler) wantsMore(p *plan, limit int64) bool {
 	switch {
 	case u == nil || u.position >= p.horizon():
 		return false
-	case u.inNextEpoch() && (p.started >= s.pace.Distance()/4 || s.catalog.window >= limit/4):
+	case u.inNextEpoch() && (p.started >= s.lead.Distance()/4 || s.catalog.window >= limit/4):
 		return false // there may be no next epoch
 	case p.tries <= 0 && s.since(p.fullAt) < time.Second:
 		return false
 	case p.background() && !s.backgroundMayBegin(u.file):
 		return false
-	case p.started >= leastLead && (s.catalog.window+p.likelyCharge(u.file, limit)-u.file.charge > limit || p.started*max(s.plans.moving, 1) >= s.pace.Distance()):
-		s.pace.interval.atEdge = true
+	case p.started >= leastLead && (s.catalog.window+p.likelyCharge(u.file, limit)-u.file.charge > limit || p.started*max(s.plans.moving, 1) >= s.lead.Distance()):
+		s.lead.atEdge = true
 		return false
 	case u.file.known.residence != large || u.file.task != nil || u.file.family.dataset.usage.InPart():
 		return true
 	case p.background():
-		return s.mayCopyAhead(u.file.family.dataset, unordered)
+		return s.mayCopyAhead(u.file.family, unordered)
 	}
-	return s.mayCopyAhead(u.file.family.dataset, expected)
+	return s.mayCopyAhead(u.file.family, expected)
 }
 
 // likelyCharge is what a file of the plan will take of the window.
@@ -93,7 +87,7 @@ func (p *plan) likelyCharge(f *file, limit int64) int64 {
 	case p.kind == protocol.Stream:
 		return limit / leastLead
 	}
-	return max(limit/64, SmallSize) // a first fetch brings no more
+	return max(limit/(2*unsizedLead), SmallSize) // a first fetch brings no more, and a source that hangs leaves others half
 }
 
 // priority lets the files that are needed soonest evict anything. ahead is how many are held before this one.
@@ -178,7 +172,7 @@ func (s *Scheduler) copyIfItPays(f *file, why cause) {
 		s.start(f, why)
 	case CopyBehind:
 		s.sendToSource(f)
-		if s.depthLeft() && s.mayCopyAhead(d, expected) {
+		if s.depthLeft(f.family) && s.mayCopyAhead(f.family, expected) {
 			if d.usage.InPart() && !why.guessed {
 				s.catalog.credit.add(&d.accounts[expected], expected, -f.size())
 			}

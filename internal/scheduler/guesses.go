@@ -103,12 +103,14 @@ func (s *Scheduler) letGo(g *guess) {
 // guessIsDue leaves half of the window to the plans, and drops the guesses of a dataset where they go unread.
 func (s *Scheduler) guessIsDue(limit int64) bool {
 	gs := &s.guesses
+	var next *family
 	for gs.waiting() > 0 {
 		g := gs.queue.Peek()
 		if len(gs.large) > 0 {
 			g = gs.large[0]
 		}
-		d := s.catalog.family(g.Entry.Path).dataset
+		next = s.catalog.family(g.Entry.Path)
+		d := next.dataset
 		if s.catalog.credit.allows(d, predicted) {
 			break
 		}
@@ -123,13 +125,13 @@ func (s *Scheduler) guessIsDue(limit int64) bool {
 		return false
 	}
 	if len(gs.held)-len(gs.large) >= leastLead && s.catalog.window+s.likelyGuessCharge(limit) > limit/2 {
-		s.pace.interval.atEdge = true
+		s.lead.atEdge = true
 		return false
 	}
 	if len(gs.large) > 0 {
-		return s.mayCopyAhead(gs.large[0].file.family.dataset, predicted)
+		return s.mayCopyAhead(next, predicted) && s.mayStart(next)
 	}
-	return gs.queue.Due(s.at.Now)
+	return gs.queue.Due(s.at.Now) && s.mayStart(next)
 }
 
 func (s *Scheduler) likelyGuessCharge(limit int64) int64 {
@@ -217,8 +219,8 @@ func (s *Scheduler) tickGuesses() {
 		s.dropGuesses()
 	}
 	for _, g := range s.guesses.held[:min(len(s.guesses.held), 4*unsizedLead)] {
-		if g.file.family.dataset.files >= bulkFiles && !s.recheck(g.file, nil, idle) {
-			return
+		if g.file.family.dataset.files >= bulkFiles {
+			s.recheck(g.file, nil, idle)
 		}
 	}
 }

@@ -53,7 +53,11 @@ func (s *Scheduler) Check(alive func(pid int32) bool) error {
 		}
 	}
 	expect(window == s.catalog.window, "the window is %d, and its charges add up to %d", s.catalog.window, window)
-	expect(s.tasks.load >= s.tasks.inFlight && s.tasks.inFlight >= len(s.tasks.large), "%d fetches in flight weigh %d", s.tasks.inFlight, s.tasks.load)
+	load := 0
+	for _, from := range s.sources.byName {
+		load += from.load
+	}
+	expect(load >= s.tasks.inFlight && s.tasks.inFlight >= len(s.tasks.large), "%d fetches in flight weigh %d", s.tasks.inFlight, load)
 	return errors.Join(faults...)
 }
 

@@ -55,11 +55,12 @@ func (l *link) spare(run time.Duration) int64 {
 }
 
 // mayCopyAhead reports whether a large file that the job is not waiting for may be copied now, at a tactic's expense.
-func (s *Scheduler) mayCopyAhead(d *dataset, t tactic) bool {
+func (s *Scheduler) mayCopyAhead(f *family, t tactic) bool {
+	d, from := f.dataset, s.sourceOf(f)
 	backlog := int64(d.asking) * int64(d.size) // what the job has asked for goes first
-	for _, copying := range s.tasks.large {
+	for _, copying := range from.large {
 		backlog += copying.Request.MaxSize - copying.read
 	}
-	paidFor := d.accounts[t].balance > 0 || s.catalog.credit.total() < s.link.spare(s.since(s.tasks.firstAt))
-	return paidFor && s.link.hasRoom(d.asking+len(s.tasks.large), backlog)
+	paidFor := d.accounts[t].balance > 0 || s.catalog.credit.total() < from.link.spare(s.since(s.tasks.firstAt))
+	return paidFor && from.link.hasRoom(d.asking+len(from.large), backlog)
 }

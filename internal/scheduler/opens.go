@@ -53,7 +53,7 @@ func (s *Scheduler) opened(in Opened) {
 		report.Planned = s.openedData(in, stalled)
 	}
 	if stalled && s.guesses.waiting()+len(s.guesses.held) > 0 {
-		s.pace.interval.stalls++
+		s.stalledAt(s.catalog.family(in.Path))
 	}
 	// A dataset's first opens come before their plan, so they count only once a plan has failed.
 	report.Predict = !report.Planned && !abandoned && (in.How&protocol.InSample == 0 || s.guesses.plansFail || !s.options.Plans)
@@ -78,7 +78,7 @@ func (s *Scheduler) openedData(in Opened, stalled bool) bool {
 		s.openedUnplanned(f, in, stalled)
 	} else {
 		if stalled && (f.known.residence != large || f.task != nil) {
-			s.pace.interval.stalls++
+			s.stalledAt(f.family)
 		}
 		s.reach(u)
 		f.family.dataset.plannedRun++

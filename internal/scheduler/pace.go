@@ -3,11 +3,7 @@ package scheduler
 import "time"
 
 const (
-	leastDepth, firstDepth                     = 4, 64
-	leastDistance, firstDistance, mostDistance = 64, 1024, 16384
-	leastShare, mostShare                      = 1.0 / 16, 1.0 / 2
-	leastWindowBytes                           = 4 << 20
-
+	leastDepth, firstDepth = 4, 64
 	// Depth grows by depthStep at a time, and a step stays only if throughput rises by leastGain.
 	depthStep, leastGain = 1.5, 1.1
 	// Depth shrinks when requests take mostSlowdown times as long as at their best.
@@ -23,8 +19,8 @@ type interval struct {
 	length time.Duration
 	// stalls counts the expected files that the job wanted before they were ready.
 	stalls int
-	// saturated says that fetches waited for depth, and atEdge that a plan waited for its window to move.
-	saturated, atEdge bool
+	// saturated says that fetches waited for depth.
+	saturated bool
 	// bytes came from the source. The fetches that ended had read fetchedBytes, and taken latency in all.
 	bytes, fetchedBytes int64
 	fetches             int
@@ -33,7 +29,7 @@ type interval struct {
 
 func (in *interval) add(other interval) {
 	*in = interval{
-		in.length + other.length, in.stalls + other.stalls, in.saturated || other.saturated, in.atEdge || other.atEdge,
+		in.length + other.length, in.stalls + other.stalls, in.saturated || other.saturated,
 		in.bytes + other.bytes, in.fetchedBytes + other.fetchedBytes, in.fetches + other.fetches, in.latency + other.latency,
 	}
 }
@@ -41,18 +37,14 @@ func (in *interval) add(other interval) {
 // work counts requests and bytes in one unit.
 func work(fetches int, bytes int64) float64 { return float64(fetches) + float64(bytes)/(2*requestCost) }
 
-// pace adapts depth (the fetches in flight) and distance (how far they run ahead) to the job and the source.
-//
-// Whichever of the two held the fetches back grows when the job stalls. Depth grows only while that raises
-// throughput, and shrinks when requests slow down with no gain, since they are then only queuing.
+// pace adapts depth (the fetches in flight) to the job and one source. Depth grows when it holds the fetches back and the
+// job stalls, but only while that raises throughput. It shrinks when requests slow down with no gain, since they are then only queuing.
 type pace struct {
 	// interval gathers what happens until the next tick, and sample the ticks until depth is next judged.
 	interval, sample interval
 
 	mostDepth int
 	depth     float64
-	distance  float64
-	share     float64 // of the room that the window may take
 
 	// before is the throughput before the step of depth that is on trial, or 0.
 	before    float64
@@ -63,20 +55,12 @@ type pace struct {
 	bestThroughput float64
 }
 
-func newPace(mostDepth int) *pace {
-	return &pace{mostDepth: mostDepth, depth: float64(min(firstDepth, mostDepth)), distance: firstDistance, share: leastShare}
+func newPace(mostDepth int) pace {
+	return pace{mostDepth: mostDepth, depth: float64(min(firstDepth, mostDepth))}
 }
 
 // Depth is the most fetches to have in flight.
 func (p *pace) Depth() int { return int(p.depth) }
-
-// Distance is the most files to be ahead of the job.
-func (p *pace) Distance() int { return int(p.distance) }
-
-// Window is the most bytes to be ahead of the job, when the tightest tier has so much room.
-func (p *pace) Window(room int64) int64 {
-	return int64(max(float64(room)*p.share, min(leastWindowBytes, float64(room)*mostShare)))
-}
 
 // fetched takes in a fetch that read so many bytes, of which some had not been reported while it ran.
 func (p *pace) fetched(bytes, unreported int64, took time.Duration) {
@@ -96,11 +80,10 @@ func (p *pace) holdDepth(now int64) {
 	p.before, p.holdUntil = 0, now+int64(p.hold)
 }
 
-// tick ends an interval. pressure says that memory for the window is running short.
-func (p *pace) tick(now int64, elapsed time.Duration, pressure bool) {
+// tick ends an interval.
+func (p *pace) tick(now int64, elapsed time.Duration) {
 	in := p.interval
 	in.length, p.interval = elapsed, interval{}
-	p.adjustDistance(in, pressure)
 	p.sample.add(in)
 	s := p.sample
 	if s.length >= mostSample || s.length >= leastSample && s.fetches > 0 && s.length >= 2*s.latency/time.Duration(s.fetches) {
@@ -143,21 +126,4 @@ func (p *pace) slowdown(in interval, throughput float64) (slowdown float64) {
 	drift := 1 + min(in.length.Seconds()/5, 1)
 	p.bestLatency, p.bestThroughput = min(p.bestLatency*drift, latency), max(p.bestThroughput/drift, throughput)
 	return slowdown
-}
-
-func (p *pace) adjustDistance(in interval, pressure bool) {
-	switch {
-	case pressure:
-		p.distance, p.share = p.distance/2, p.share/2
-	case in.stalls > 0 && in.atEdge:
-		p.distance, p.share = p.distance*1.5, p.share*1.5
-	case in.stalls == 0:
-		// A window costs room that could hold data for the next epoch, so it is given back slowly.
-		p.share *= 1 - min(in.length.Seconds()/10, 1)
-		if p.distance < firstDistance {
-			p.distance *= 1 + min(in.length.Seconds(), 1)
-		}
-	}
-	p.distance = min(max(p.distance, leastDistance, 2*p.depth), mostDistance)
-	p.share = min(max(p.share, leastShare), mostShare)
 }

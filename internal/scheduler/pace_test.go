@@ -9,7 +9,7 @@ import (
 
 // paced runs a pace against a server with a latency and a top rate.
 type paced struct {
-	*pace
+	pace
 	now int64
 }
 
@@ -25,7 +25,7 @@ func (p *paced) run(seconds int, wanted, topRate float64, latency time.Duration)
 		}
 		p.interval.latency = each * time.Duration(p.interval.fetches)
 		p.now += int64(TickEvery)
-		p.tick(p.now, TickEvery, false)
+		p.tick(p.now, TickEvery)
 		deepest = max(deepest, p.Depth())
 	}
 	return rate, deepest
@@ -58,15 +58,19 @@ func TestDepthShrinksWhenTheSourceSlowsAndReturnsAfter(t *testing.T) {
 
 func TestTheWindowGrowsWithStallsAndShrinksUnderPressure(t *testing.T) {
 	const room = 1 << 30
-	p := newPace(16)
-	distance, window := p.Distance(), p.Window(room)
-	if p.adjustDistance(interval{stalls: 1}, false); p.Distance() != distance {
+	l := newLead()
+	distance, window := l.Distance(), l.Window(room)
+	stall := func(atEdge, pressure bool) {
+		l.stalled, l.atEdge = true, atEdge
+		l.tick(0, 16, pressure)
+	}
+	if stall(false, false); l.Distance() != distance {
 		t.Error("it grew though the window was not what held the fetches back")
 	}
-	if p.adjustDistance(interval{stalls: 1, atEdge: true}, false); p.Distance() <= distance || p.Window(room) <= window {
+	if stall(true, false); l.Distance() <= distance || l.Window(room) <= window {
 		t.Error("it did not grow")
 	}
-	if p.adjustDistance(interval{stalls: 1, atEdge: true}, true); p.Distance() >= distance || p.Window(room) > window {
+	if stall(true, true); l.Distance() >= distance || l.Window(room) > window {
 		t.Error("it did not shrink")
 	}
 }
@@ -74,18 +78,20 @@ func TestTheWindowGrowsWithStallsAndShrinksUnderPressure(t *testing.T) {
 func TestThePacesLimitsAlwaysHold(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		most, room := rapid.IntRange(1, 4096).Draw(t, "most"), rapid.Int64Range(0, 1<<40).Draw(t, "room")
-		p, now := newPace(most), int64(0)
+		p, l, now := newPace(most), newLead(), int64(0)
 		for range rapid.IntRange(1, 50).Draw(t, "ticks") {
-			p.interval = interval{stalls: rapid.IntRange(0, 3).Draw(t, "stalls"), saturated: rapid.Bool().Draw(t, "saturated"), atEdge: rapid.Bool().Draw(t, "atEdge")}
+			p.interval = interval{stalls: rapid.IntRange(0, 3).Draw(t, "stalls"), saturated: rapid.Bool().Draw(t, "saturated")}
+			l.stalled, l.atEdge = p.interval.stalls > 0, rapid.Bool().Draw(t, "atEdge")
 			for range rapid.IntRange(0, 8).Draw(t, "fetches") {
 				bytes := rapid.Int64Range(1, 1<<32).Draw(t, "bytes")
 				p.fetched(bytes, bytes, time.Duration(rapid.Int64Range(0, 1e10).Draw(t, "took")))
 			}
 			elapsed := rapid.Int64Range(0, 1e10).Draw(t, "elapsed")
 			now += elapsed
-			p.tick(now, time.Duration(elapsed), rapid.Bool().Draw(t, "pressure"))
-			if p.Depth() < 1 || p.Depth() > most || p.Distance() < leastDistance || p.Distance() > mostDistance || p.Window(room) > room/2 {
-				t.Fatalf("depth %d, distance %d, window %d", p.Depth(), p.Distance(), p.Window(room))
+			p.tick(now, time.Duration(elapsed))
+			l.tick(time.Duration(elapsed), p.Depth(), rapid.Bool().Draw(t, "pressure"))
+			if p.Depth() < 1 || p.Depth() > most || l.Distance() < leastDistance || l.Distance() > mostDistance || l.Window(room) > room/2 {
+				t.Fatalf("depth %d, distance %d, window %d", p.Depth(), l.Distance(), l.Window(room))
 			}
 		}
 	})

@@ -11,13 +11,14 @@ func (s *Scheduler) fetched(t *Task, r *fetch.Result) {
 	f.task = nil
 	s.tasks.remove(t)
 	if r.SourceBytes > 0 {
-		s.pace.fetched(r.SourceBytes, max(r.SourceBytes-t.read, 0), s.since(t.Began))
+		s.sources.latest = t.from
+		t.from.pace.fetched(r.SourceBytes, max(r.SourceBytes-t.read, 0), s.since(t.Began))
 	}
 	if t.Large && t.read > t.firstRead {
 		// The first report comes only when a whole stripe has.
-		s.link.copied(s.since(t.Began).Seconds(), s.since(t.firstBytesAt).Seconds()*float64(t.read)/float64(t.read-t.firstRead))
+		t.from.link.copied(s.since(t.Began).Seconds(), s.since(t.firstBytesAt).Seconds()*float64(t.read)/float64(t.read-t.firstRead))
 	}
-	s.applyBrake(r)
+	s.applyBrake(t.from, r)
 	if t.guessed {
 		s.payFor(t, r)
 	} else if r.SourceBytes > 0 {
@@ -70,7 +71,7 @@ func (s *Scheduler) renewed(in Renewed) {
 		f.task = nil
 		outcome := fetch.Absent
 		switch {
-		case !in.Leased[i] && f.holders.count() > 0 && f.askedAt == 0 && s.depthLeft():
+		case !in.Leased[i] && f.holders.count() > 0 && f.askedAt == 0 && s.depthLeft(f.family):
 			s.start(f, t.cause)
 			continue
 		case !in.Leased[i]:
@@ -128,6 +129,7 @@ func (s *Scheduler) learn(t *Task, r *fetch.Result) {
 		}
 		return
 	}
+	s.locate(f.family, r.Check.Real)
 	d.local = !r.Remote
 	s.catalog.anyRemote = s.catalog.anyRemote || r.Remote
 	d.size.add(f.size())
@@ -157,7 +159,7 @@ func (s *Scheduler) announce(t *Task, r *fetch.Result) {
 			s.publishFamily(f.family, protocol.Uncached)
 		}
 		return
-	case r.Outcome == fetch.Absent && s.brake.engaged(s.at.Now):
+	case r.Outcome == fetch.Absent && s.braking(f):
 		s.sendToSource(f)
 	case k.residence == unchecked, k.residence == large:
 		// The slot stays as it is: if that is pending, the job will ask.
@@ -213,13 +215,13 @@ func (s *Scheduler) makeWayFor(p *plan) {
 }
 
 // applyBrake slows down for a source that fails, and speeds up again as it recovers.
-func (s *Scheduler) applyBrake(r *fetch.Result) {
+func (s *Scheduler) applyBrake(from *source, r *fetch.Result) {
 	switch {
 	case r.Outcome == fetch.Failed:
-		if s.brake.failed(s.at.Now) {
-			s.pace.backOff(s.at.Now)
+		if from.brake.failed(s.at.Now) {
+			from.pace.backOff(s.at.Now)
 		}
 	case r.SourceBytes > 0 && r.Outcome != fetch.Canceled, r.Outcome == fetch.Reused, r.Outcome == fetch.Warmed:
-		s.brake.worked(s.at.Now)
+		from.brake.worked(s.at.Now)
 	}
 }

@@ -8,9 +8,8 @@
 //	planSet    the coming reads (plan.go)
 //	taskSet    the fetches in flight (task.go)
 //	guessSet   the predictors' guesses (guesses.go)
-//	pace       depth and distance (pace.go)
-//	link       the speed of large copies (link.go)
-//	brake      the response to a failing source (brake.go)
+//	sourceSet  for each source: depth (pace.go), the speed of large copies (link.go) and the response to failures (brake.go)
+//	lead       how far ahead to fetch (lead.go)
 //	rest       whether there is anything to gain (rest.go)
 //
 // Choose (choice.go) says whether a large file is worth a copy, and trustOf (trust.go) how long a check holds.
@@ -34,7 +33,9 @@ type Options struct {
 	Excluded func(path string) bool
 	// Declared reports whether the user has said that a path is data which nobody writes. It may be nil.
 	Declared func(path string) bool
-	// MaxInflight is the most fetches to have in flight, beside those that the job waits for.
+	// SourceOf names the mount or bucket that a path is on, as far as that is known with no request. It may be nil.
+	SourceOf func(path string) string
+	// MaxInflight is the most fetches to have in flight at each source, beside those that the job waits for.
 	MaxInflight int
 	// Revalidate is how long the check of a file that has long been still may be used.
 	Revalidate time.Duration
@@ -67,9 +68,8 @@ type Scheduler struct {
 	tasks   taskSet
 	guesses guessSet
 	graces  []grace // by their ends
-	pace    *pace
-	link    link
-	brake   brake
+	sources sourceSet
+	lead    lead
 	rest    rest
 }
 
@@ -80,7 +80,8 @@ func New(options Options) *Scheduler {
 		catalog: newCatalog(options.KeyOf, options.FamilyOf),
 		plans:   newPlanSet(),
 		guesses: newGuessSet(options.Guesses),
-		pace:    newPace(options.MaxInflight),
+		sources: sourceSet{byName: map[string]*source{}, latest: &source{pace: newPace(options.MaxInflight)}},
+		lead:    newLead(),
 	}
 }
 
@@ -136,8 +137,7 @@ func (s *Scheduler) tick(in Tick) {
 	}
 	s.considerWaking(in)
 	s.host, s.tickedAt = in, s.at.Now
-	s.pace.tick(s.at.Now, elapsed, s.catalog.window > max(in.MemoryBudget/2, 8<<20))
-	s.link.tick(elapsed)
+	s.tickSources(elapsed, s.catalog.window > max(in.MemoryBudget/2, 8<<20))
 	s.tickTasks()
 	s.endGraces()
 	s.tickPlans(elapsed)
@@ -161,7 +161,7 @@ type Status struct {
 func (s *Scheduler) Status() Status {
 	status := Status{
 		Planned: s.plans.uses, Guesses: s.guesses.waiting(), Window: s.catalog.window, Resting: s.rest.resting,
-		InFlight: s.tasks.inFlight, Depth: s.pace.Depth(), Distance: s.pace.Distance(), Background: protocol.BackgroundWanted,
+		InFlight: s.tasks.inFlight, Depth: s.sources.latest.pace.Depth(), Distance: s.lead.Distance(), Background: protocol.BackgroundWanted,
 	}
 	if s.plans.backgroundFull || s.options.Observe {
 		status.Background = protocol.BackgroundFull

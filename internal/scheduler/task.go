@@ -34,6 +34,7 @@ type Task struct {
 
 	cause
 	file   *file
+	from   *source
 	weight int
 	// asking is the dataset that counts it as such, or nil.
 	asking *dataset
@@ -65,17 +66,17 @@ type cause struct {
 
 // taskSet owns the account of the fetches in flight.
 type taskSet struct {
-	inFlight, load int
-	large          []*Task
+	inFlight int
+	large    []*Task
 	// firstAt is when the first began.
 	firstAt int64
 }
 
 func (ts *taskSet) add(t *Task) {
 	ts.inFlight++
-	ts.load += t.weight
+	t.from.load += t.weight
 	if t.Large {
-		ts.large = append(ts.large, t)
+		ts.large, t.from.large = append(ts.large, t), append(t.from.large, t)
 	} else if t.Request.Purpose == fetch.Answer {
 		t.asking = t.file.family.dataset
 		t.asking.asking++
@@ -87,9 +88,10 @@ func (ts *taskSet) add(t *Task) {
 
 func (ts *taskSet) remove(t *Task) {
 	ts.inFlight--
-	ts.load -= t.weight
+	t.from.load -= t.weight
 	if t.Large {
-		ts.large = slices.DeleteFunc(ts.large, func(other *Task) bool { return other == t })
+		ended := func(other *Task) bool { return other == t }
+		ts.large, t.from.large = slices.DeleteFunc(ts.large, ended), slices.DeleteFunc(t.from.large, ended)
 	} else if t.asking != nil {
 		t.asking.asking--
 	}
@@ -97,7 +99,7 @@ func (ts *taskSet) remove(t *Task) {
 
 // start runs a fetch. Unless it is for a whole large file, it reads nothing larger than SmallSize from a remote source.
 func (s *Scheduler) start(f *file, why cause) {
-	t := &Task{Offset: f.offset, Length: f.length, Began: s.at.Now, cause: why, file: f, weight: 1, checkedAt: s.at.Now}
+	t := &Task{Offset: f.offset, Length: f.length, Began: s.at.Now, cause: why, file: f, from: s.sourceOf(f.family), weight: 1, checkedAt: s.at.Now}
 	t.Request = fetch.Request{
 		Path: f.path, ID: f.key.Low, Purpose: s.purpose(f, why), Priority: why.priority, Dataset: s.rootOf(f, why.plan),
 		Generation: s.at.Generation, MaxSize: SmallSize, MaxLoad: s.windowLimit(), Damaged: f.damaged,
@@ -165,7 +167,7 @@ func (s *Scheduler) purpose(f *file, why cause) fetch.Purpose {
 		return fetch.Inspect
 	case why.plan != nil || why.guessed || why.behind:
 		return fetch.Prefetch
-	case f.lookup || s.brake.engaged(s.at.Now):
+	case f.lookup || s.braking(f):
 		return fetch.Lookup
 	}
 	return fetch.Answer
@@ -205,9 +207,9 @@ func (s *Scheduler) progressed(in Progress) {
 		t.firstRead, t.firstBytesAt = in.Bytes, s.at.Now
 	}
 	t.read += in.Bytes
-	s.pace.interval.bytes += in.Bytes
+	t.from.pace.interval.bytes += in.Bytes
 	if t.Large {
-		s.link.carried(in.Bytes, len(s.tasks.large))
+		t.from.link.carried(in.Bytes, len(t.from.large))
 	}
 }
 

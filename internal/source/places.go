@@ -28,6 +28,8 @@ type Places struct {
 	mounts  host.Mounts
 	origins map[host.Mount]func() host.Origin
 	folders map[string]func() (string, error)
+	// links has where the folders that are links last led. It outlasts Forget.
+	links map[string]string
 }
 
 const folderLimit = 1 << 17
@@ -72,9 +74,38 @@ func (p *Places) resolveFolder(path string) (string, error) {
 	joined := filepath.Join("/", parent, path[cut:])
 	info, err := stat(unix.AT_FDCWD, joined, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE)
 	if err == nil && info.Mode&unix.S_IFMT == unix.S_IFLNK {
-		joined, err = filepath.EvalSymlinks(joined)
+		if joined, err = filepath.EvalSymlinks(joined); err == nil {
+			p.rememberLink(path, joined)
+		}
 	}
 	return strings.TrimSuffix(joined, "/"), err
+}
+
+func (p *Places) rememberLink(folder, target string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.links == nil || len(p.links) >= folderLimit {
+		p.links = map[string]string{}
+	}
+	p.links[folder] = target
+}
+
+// LikelyMount returns the point of the mount that a path leads to, by the links that have been met so far. It asks no mount.
+func (p *Places) LikelyMount(path string) string {
+	p.mu.Lock()
+	for end := len(path); end > 0 && len(p.links) > 0; end = strings.LastIndexByte(path[:end], '/') {
+		if target, isLink := p.links[path[:end]]; isLink {
+			path = target + path[end:]
+			break
+		}
+	}
+	mounts := p.mounts
+	p.mu.Unlock()
+	if mounts == nil {
+		m, _ := p.holding(path)
+		return m.Point
+	}
+	return mounts.Holding(path).Point
 }
 
 func (p *Places) place(resolved string) Place {
@@ -88,10 +119,11 @@ func (p *Places) place(resolved string) Place {
 
 // holding leaves the origin to be worked out without the lock, since that may wait for another mount.
 func (p *Places) holding(resolved string) (host.Mount, func() host.Origin) {
+	changes := host.MountChanges()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if changes := host.MountChanges(); p.mounts == nil || changes != p.changes {
-		p.changes, p.mounts, p.origins = changes, host.ReadMounts(), map[host.Mount]func() host.Origin{}
+	if p.mounts == nil || changes > p.changes {
+		p.changes, p.mounts, p.origins = max(changes, p.changes), host.ReadMounts(), map[host.Mount]func() host.Origin{}
 	}
 	mounts := p.mounts
 	m := mounts.Holding(resolved)

@@ -15,8 +15,10 @@ import (
 
 func TestContract(t *testing.T) {
 	for name, wrap := range map[string]func(source.Backend) source.Backend{
-		"plain":    func(b source.Backend) source.Backend { return b },
-		"limited":  func(b source.Backend) source.Backend { return source.Limited(b, source.NewLimits(2, 1<<30)) },
+		"plain": func(b source.Backend) source.Backend { return b },
+		"limited": func(b source.Backend) source.Backend {
+			return source.Limited(b, source.NewLimits(source.Bounds{Requests: 2, BytesPerSecond: 1 << 30}))
+		},
 		"retrying": func(b source.Backend) source.Backend { return source.Retrying(b, 2) },
 	} {
 		folder, memory := t.TempDir(), &sourcetest.Memory{}
@@ -70,7 +72,7 @@ func TestLimitsBind(t *testing.T) {
 			return nil
 		}}
 		file, began := store.Put(url, make([]byte, 5100)), time.Now()
-		b := source.Limited(store, source.NewLimits(4, 1000))
+		b := source.Limited(store, source.NewLimits(source.Bounds{Requests: 4, BytesPerSecond: 1000}))
 		if statAll(t, b, 12, 1); time.Since(began) != 3*time.Second {
 			t.Errorf("twelve requests, four at a time, took %v of the simulated clock", time.Since(began))
 		}

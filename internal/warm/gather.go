@@ -80,7 +80,7 @@ func (w *warming) expand(ctx context.Context, name string) error {
 		return w.expandURL(ctx, base+name)
 	}
 	var info fs.FileInfo
-	err := w.fetcher.Limits().Request(ctx, func() (err error) {
+	err := w.fetcher.Limits().Request(ctx, base+name, func() (err error) {
 		info, err = os.Stat(base + name)
 		return err
 	})

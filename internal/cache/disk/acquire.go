@@ -67,6 +67,10 @@ type leases struct {
 	released  []Key
 	abandoned []Lease // claims to drop
 	order     eviction.Order[Key]
+	// Of victims: the room that is free now, those that were in use, and whether any could not be unlinked.
+	unreserved int64
+	returned   []entry
+	orphaned   bool
 }
 
 // orderLimit bounds the files that are ranked for eviction. The rest simply stay, as part of the stable subset.
@@ -91,11 +95,7 @@ func (s *Store) HasEach(keys []Key) []bool {
 // once the caller has filled and committed that.
 func (s *Store) Acquire(r Request) (Lease, *Writer, error) {
 	for {
-		var found entry
-		err := s.update(func() (err error) {
-			found, err = s.acquire(r)
-			return err
-		})
+		found, err := s.leaseOrClaim(r)
 		lease := Lease{r.Key, found.serial}
 		switch {
 		case err != nil:
@@ -264,6 +264,7 @@ func (s *Store) applyReleases() {
 		s.discard(claim)
 	}
 	s.leases.abandoned = nil
+	s.settleVictims()
 	for _, key := range s.leases.released {
 		if s.leases.counts[key]--; s.leases.counts[key] > 0 {
 			continue

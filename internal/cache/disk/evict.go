@@ -187,10 +187,7 @@ func (s *Store) evictNext(wanted func(*entry) bool) bool {
 	const stride = 0x9e3779b1
 	for range s.index.table {
 		s.hand = (s.hand + stride) & (len(s.index.table) - 1)
-		if e := &s.index.table[s.hand]; e.evictable() && wanted(e) && !s.inUse(e) {
-			if !s.dryRun {
-				s.drop(e.key)
-			}
+		if e := &s.index.table[s.hand]; e.evictable() && wanted(e) && s.evict(e) {
 			return true
 		}
 	}

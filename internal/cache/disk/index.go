@@ -18,6 +18,7 @@ type index struct {
 	table  []entry
 	memory []byte
 	fd     int
+	file   fileID
 }
 
 func mapIndex(sys system, fd int, path string, size int) (*index, error) {
@@ -27,7 +28,7 @@ func mapIndex(sys system, fd int, path string, size int) (*index, error) {
 		return nil, err
 	}
 	table := unsafe.Slice((*entry)(unsafe.Pointer(&memory[headerSize])), (size-headerSize)/entrySize)
-	return &index{(*header)(unsafe.Pointer(&memory[0])), table, memory, fd}, nil
+	return &index{(*header)(unsafe.Pointer(&memory[0])), table, memory, fd, idOfOpen(fd)}, nil
 }
 
 func openIndex(sys system, path string) (*index, error) {
@@ -107,7 +108,7 @@ func (x *index) pinned() (bytes int64) {
 	return bytes
 }
 
-// reserved returns the bytes that jobs may have written as drafts.
+// reserved returns the bytes that no entry accounts for: drafts, and victims that are being unlinked.
 func (x *index) reserved() (bytes int64) {
 	for i := range x.slots {
 		bytes += x.slots[i].reserved

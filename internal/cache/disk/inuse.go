@@ -31,6 +31,8 @@ const (
 type openCopies struct {
 	// leases says that the file system grants leases by this machine's opens alone, and mappings that they show mappings too.
 	leases, mappings bool
+	// asked says that a lease has been tried, which shows whether there are any.
+	asked bool
 	// until has the time up to which a copy that was found in use is not asked about again, by serial.
 	until map[uint64]time.Time
 	// offers are the offered copies that were in use when their turn came, oldest first.
@@ -59,29 +61,45 @@ func (s *Store) inUse(e *entry) bool {
 		return true
 	}
 	if o.leaseRefused(s.Path(e.serial)) || !o.mappings && e.size >= searchedSize && o.inProc(e.serial, now) {
-		o.until[e.serial] = now.Add(time.Duration(len(o.until)/64) * recheckPause)
+		o.foundInUse(e.serial, now)
 		return true
 	}
 	delete(o.until, e.serial)
 	return false
 }
 
-// leaseRefused gives the lease up at once, since another's open would wait for it. Such an open
-// sends this process SIGIO, which Go ignores.
+func (o *openCopies) foundInUse(serial uint64, now time.Time) {
+	o.until[serial] = now.Add(time.Duration(len(o.until)/64) * recheckPause)
+}
+
+// mayAskLater reports whether a copy is small and unlikely to be in use, and a lease alone would tell.
+// A sample's name may be used again at once, so it must be unlinked under the lock.
+func (o *openCopies) mayAskLater(e *entry) bool {
+	_, wasInUse := o.until[e.serial]
+	return o.asked && !wasInUse && !e.isSample() && (e.size < searchedSize || o.mappings && e.size <= largestLateVictim)
+}
+
 func (o *openCopies) leaseRefused(copyPath string) bool {
-	if !o.leases {
+	if o.asked = true; !o.leases {
 		return false
 	}
-	fd, err := unix.Open(copyPath, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
+	err := tryLease(copyPath)
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) {
 		o.leases, o.mappings = false, false
 	}
-	return errors.Is(err, unix.EAGAIN)
+	return isLeaseRefusal(err)
+}
+
+func isLeaseRefusal(err error) bool { return errors.Is(err, unix.EAGAIN) }
+
+// tryLease gives the lease up at once, since another's open would wait for it. Such an open
+// sends this process SIGIO, which Go ignores. A copy that cannot be opened counts as unused.
+func tryLease(copyPath string) (err error) {
+	if fd, openErr := unix.Open(copyPath, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0); openErr == nil {
+		defer unix.Close(fd)
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
+	}
+	return err
 }
 
 // inProc spends at most a fifth of the time on searches. A copy that only a new search could clear counts as in use until then.
@@ -139,19 +157,14 @@ func (s *Store) evictOffer(key Key) bool {
 	if e == nil || !e.evictable() {
 		return false
 	}
-	if s.inUse(e) {
-		if len(s.open.offers) < orderLimit {
-			s.open.offers = append(s.open.offers, key)
-		}
-		return false
-	}
-	if s.dryRun {
+	evicted := s.evict(e)
+	if !evicted && len(s.open.offers) < orderLimit || s.dryRun && evicted {
 		s.open.offers = append(s.open.offers, key)
-	} else {
-		s.drop(key)
 	}
-	return true
+	return evicted
 }
+
+func outdatedKey(serial uint64) Key { return KeyOf(fmt.Sprint("outdated\x00", serial)) }
 
 // retire takes an outdated copy away from its key. While it is in use it stays charged, under a key that no file has.
 func (s *Store) retire(e *entry) {
@@ -161,7 +174,7 @@ func (s *Store) retire(e *entry) {
 	}
 	old := *e
 	s.index.remove(e.key)
-	old.key, old.leases, old.pinned = KeyOf(fmt.Sprint("outdated\x00", old.serial)), 0, 0
+	old.key, old.leases, old.pinned = outdatedKey(old.serial), 0, 0
 	s.index.insert(old)
 	s.open.offers = append(s.open.offers, old.key)
 }

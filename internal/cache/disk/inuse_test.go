@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
+	"sync/atomic"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -80,4 +83,69 @@ func TestACopyThatIsOpenOrMappedKeepsItsRoom(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAVictimThatProvesToBeOpenIsPutBack(t *testing.T) {
+	s := open(t, t.TempDir(), Options{Budget: 4 * unit})
+	urgent := func(name int) Request {
+		r := file(name)
+		r.Need = Urgent
+		return r
+	}
+	for name := range 8 {
+		read(t, s, urgent(name))
+	}
+	lease, _, err := fetch(s, urgent(8))
+	must(t, err)
+	defer hold(t, s.Path(lease.Serial), false)()
+	s.Release(lease)
+	for name := 9; name < 64; name++ {
+		read(t, s, urgent(name))
+		audit(t, s)
+	}
+	equal(t, "the open copy is fetched again", read(t, s, urgent(8)), false)
+}
+
+func TestClaimsThatEvictSideBySideStayWithinTheBudget(t *testing.T) {
+	budget := 64 * unit
+	var s *Store
+	var over atomic.Int64
+	var looking sync.Mutex
+	s = open(t, t.TempDir(), Options{Budget: budget, fault: func(operation string) error {
+		if s != nil && (operation == "write" || operation == "unlink") {
+			looking.Lock() // no other write or unlink begins while the files are counted
+			defer looking.Unlock()
+			over.Store(max(over.Load(), bytesIn(s)-budget))
+		}
+		return nil
+	}})
+	var claims errgroup.Group
+	for thread := range 8 {
+		claims.Go(func() error {
+			for i := range 40 {
+				r := file(thread*100 + i)
+				r.Size, r.Need = int64(1+i%5)*4096, Urgent
+				lease, _, err := fetch(s, r)
+				if err != nil {
+					return err
+				}
+				s.Release(lease)
+			}
+			return nil
+		})
+	}
+	must(t, claims.Wait())
+	must(t, s.Tick())
+	audit(t, s)
+	equal(t, "bytes over the budget", over.Load(), 0)
+	equal(t, "bytes still reserved", s.index.reserved(), 0)
+}
+
+func bytesIn(s *Store) (bytes int64) {
+	for _, path := range copiesIn(s) {
+		if info, err := os.Stat(path); err == nil {
+			bytes += info.Size()
+		}
+	}
+	return bytes
 }

@@ -55,7 +55,7 @@ type engineSlot struct {
 	budget    int64
 	files     int64 // the most entries
 	heartbeat int64 // CLOCK_MONOTONIC, in nanoseconds; 0 marks a free slot
-	reserved  int64 // for the drafts that its job may write
+	reserved  int64 // for the drafts that its job may write, and the victims that it has yet to unlink
 }
 
 // A dataset's row 0 takes the entries of all datasets for which no row is free.

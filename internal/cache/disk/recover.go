@@ -33,6 +33,9 @@ func (s *Store) load() error {
 	if s.rebooted() && locked(s.lock, 1, slotCount) {
 		return errors.New("it is in use from another machine; each machine needs a cache directory of its own")
 	}
+	if s.index.changing != 0 {
+		s.index.leftOrphan() // the change may have taken victims out
+	}
 	if s.index.changing != 0 || s.rebooted() {
 		return s.rebuild(len(s.index.table))
 	}

@@ -75,6 +75,11 @@ func (s *Store) reap() {
 	for _, key := range claims {
 		s.drop(key)
 	}
+	for i := range s.index.slots {
+		if dead>>i&1 != 0 && (claims != nil || s.index.slots[i].reserved > 0) {
+			s.index.leftOrphan() // it may have had victims to unlink
+		}
+	}
 	s.vacate(dead)
 }
 

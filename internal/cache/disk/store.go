@@ -79,7 +79,10 @@ type Store struct {
 	shares      [sample.Prepared + 1]int64
 	usesSamples bool
 	open        openCopies
+	victims     *victims // of the claim that is being made, if it unlinks them later
+	forVictims  int64    // the bytes that are reserved for all such
 
+	evicting  sync.RWMutex // shared by the claims that may have victims to unlink
 	epochDone atomic.Bool
 	leases    leases
 	usage     atomic.Pointer[Usage]
@@ -236,6 +239,8 @@ func (s *Store) automaticLimits() (bytes, files int64, err error) {
 
 // Close gives up this engine's leases, claims and slot.
 func (s *Store) Close() {
+	s.evicting.Lock()
+	defer s.evicting.Unlock()
 	_ = s.update(s.leaveSlot) // if it fails, the next engine clears the slot
 	s.detach()
 }

@@ -116,8 +116,23 @@ func locked(fd int, at, count int64) bool {
 	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &probe) != nil || probe.Type != unix.F_UNLCK
 }
 
+// fileID tells a file from all others while it is open. It is zero for one that could not be looked at.
+type fileID struct{ device, inode uint64 }
+
+func idOfOpen(fd int) fileID {
+	var info unix.Stat_t
+	_ = unix.Fstat(fd, &info)
+	return fileID{info.Dev, info.Ino}
+}
+
+func idAt(path string) fileID {
+	var info unix.Stat_t
+	_ = unix.Lstat(path, &info)
+	return fileID{info.Dev, info.Ino}
+}
+
 // sameFile reports whether a path still leads to an open file.
 func sameFile(fd int, path string) bool {
-	var open, named unix.Stat_t
-	return unix.Fstat(fd, &open) == nil && unix.Lstat(path, &named) == nil && open.Ino == named.Ino && open.Dev == named.Dev
+	id := idAt(path)
+	return id != fileID{} && id == idOfOpen(fd)
 }

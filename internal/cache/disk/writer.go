@@ -68,10 +68,13 @@ func (w *Writer) Commit() error {
 		err = fmt.Errorf("%d of a copy's %d bytes were written", w.written.Load(), w.size)
 	}
 	if err == nil {
+		inPlace := idAt(s.path("index"))
 		err = s.update(func() error {
 			// A copy in a directory that has been made anew would be charged to nobody.
-			if err := s.checkInPlace(); err != nil {
-				return err
+			if inPlace != s.index.file {
+				if err := s.checkInPlace(); err != nil {
+					return err
+				}
 			}
 			e := s.index.find(w.lease.Key)
 			if e == nil || e.serial != w.lease.Serial {

@@ -158,6 +158,7 @@ func (a *Account) Run(ctx context.Context, fetcher *fetch.Fetcher) {
 			a.take(&events[i])
 		}
 		a.takeLibraries()
+		a.processes.askKernel()
 		for from, name := range a.tick(float64(memory)) {
 			if !tested[from] && !last {
 				tested[from] = true

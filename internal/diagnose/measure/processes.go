@@ -30,6 +30,8 @@ type seen struct {
 	started  bool
 	consumer int32
 	kernel   gain.Clocks
+	// asked says that the figures are fresh, and alive that the process was still there for them.
+	asked, alive bool
 }
 
 func newProcesses(board *protocol.Board) processes { return processes{board, map[int32]*seen{}} }
@@ -53,6 +55,15 @@ func (ps processes) meet(pid int32, account *protocol.Account) *seen {
 	return s
 }
 
+// askKernel does the slow part of the coming reads, so that the model need not be locked for it.
+func (ps processes) askKernel() {
+	for pid, s := range ps.known {
+		if s.visible {
+			s.asked, s.alive = true, s.askKernel(pid)
+		}
+	}
+}
+
 func (ps processes) read(pid int32) (gain.Process, bool) {
 	account := ps.board.AccountOf(pid)
 	if account == nil {
@@ -64,7 +75,11 @@ func (ps processes) read(pid int32) (gain.Process, bool) {
 		s = ps.meet(pid, account)
 		ps.known[pid] = s
 	}
-	p := gain.Process{Parent: s.consumer, Began: time.Duration(s.began), Ended: s.visible && !s.askKernel(pid), Clocks: s.kernel}
+	if s.visible && !s.asked {
+		s.alive = s.askKernel(pid)
+	}
+	s.asked = false
+	p := gain.Process{Parent: s.consumer, Began: time.Duration(s.began), Ended: s.visible && !s.alive, Clocks: s.kernel}
 	switch flags := account.Flags.Load(); {
 	case flags&protocol.LoaderWorker != 0:
 		p.Role = gain.Worker
