@@ -9,7 +9,7 @@ pytestmark = [pytest.mark.full, pytest.mark.integration, needs("litdata")]
 CHUNKS = """
     from litdata.streaming import Cache
     chunks = Cache(ROOT, chunk_size=8)
-    for i in range(256):
+    for i in range(512):
         chunks[i] = draw.randbytes(80_000)
     chunks.done()
     chunks.merge()
