@@ -58,3 +58,10 @@ def test_a_new_summary_has_every_key_of_the_old(work, answers):
     new = work.run(["true"]).summary
     assert old.keys() <= new.keys()
     assert all(old[part].keys() <= new[part].keys() for part in ("decoded", "shared", "guesses"))
+
+
+@pytest.mark.usefixtures("answers")
+def test_the_columns_of_the_metrics_keep_their_places(work):
+    work.run(["sleep", "0.3"], "--metrics-csv", "new.csv")
+    old, new = ((work.path / name).read_text().splitlines()[0].split(",") for name in ("metrics.csv", "new.csv"))
+    assert new[: len(old)] == old

@@ -15,6 +15,7 @@ type file struct {
 	size, inPlace float64
 	sized, spared bool
 	listedAt      time.Duration
+	listedFor     int32 // the last process to read that listing
 	reason        Reason
 
 	// fromCopy says how its last open was answered.
@@ -103,7 +104,7 @@ func (m *Model) LookedUp(path string, source *Source, size int64, roundTrip bool
 // Listing says that the engine has begun to list a folder.
 func (m *Model) Listing(path string, at time.Duration) {
 	if f, _ := m.file(path, false); f != nil {
-		f.listedAt = at
+		f.listedAt, f.listedFor = at, 0
 	}
 }
 

@@ -197,10 +197,12 @@ func (m *Model) Listed(c Call) {
 	if f == nil {
 		return
 	}
-	if m.lookUp(&c, b, f, weight); f.listedAt != 0 && f.listedAt <= c.At {
+	// Each rank is given the listing, but one that lists the folder again reads it at the source.
+	again := f.listedFor == c.PID || f.listedFor != 0 && c.At-f.listedAt > attributesLast
+	if m.lookUp(&c, b, f, weight); f.listedAt != 0 && f.listedAt <= c.At && !again {
 		b.add(c.Source, cost.Requests{Lists: 1}, weight)
+		f.listedFor = c.PID
 	}
-	f.listedAt = 0 // the job reads it at the source the next time
 }
 
 // Used takes a report on a large file.
