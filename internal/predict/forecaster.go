@@ -144,7 +144,7 @@ func (f *Forecaster) Observe(a *Access) []Guess {
 			t.trust.credit(&b.standing)
 			f.close(t.predictor, b, Right)
 		}
-		t.advance(&s, b != nil, f.options.TopK)
+		t.advance(&s, b, f.options.TopK)
 	}
 	// What has only just been read is still at hand. A dataset of a few huge shards may not be.
 	lately := uint32(min(max(len(f.catalog.entries)/4, 2), 1024))

@@ -20,6 +20,8 @@ type bet struct {
 	id       ID
 	owner    *track // whose chain had it last
 	deadline int64  // by the owner's clock
+	// chainAt is the owner's rewoundAt when its chain last had the bet.
+	chainAt  int64
 	standing standing
 	doubted  bool
 	open     bool
@@ -54,8 +56,8 @@ type track struct {
 	clock, rewoundAt int64
 }
 
-// advance moves the chain past an access, which the predictor had or had not expected.
-func (t *track) advance(s *step, expected bool, topK int) {
+// advance moves the chain past an access, on which the predictor had a bet or nil.
+func (t *track) advance(s *step, b *bet, topK int) {
 	t.clock++
 	t.follower.read(s)
 	passed := 0
@@ -63,6 +65,9 @@ func (t *track) advance(s *step, expected bool, topK int) {
 		passed++
 	}
 	predicted := passed < len(t.chain) && t.chain[passed].id == s.id
+	// At a fork, a bet that lay far ahead or in an earlier chain is the other branch, and the rest of this chain may be wrong.
+	expected, atFork := b != nil, passed < len(t.chain) && t.chain[passed].grade < sure
+	branched := expected && atFork && b.owner == t && (b.chainAt != t.rewoundAt || b.deadline > t.clock+2*slack)
 	switch {
 	case predicted:
 		t.reach += 1 + t.reach/4
@@ -75,7 +80,7 @@ func (t *track) advance(s *step, expected bool, topK int) {
 	switch {
 	case predicted:
 		t.chain = t.chain[passed+1:]
-	case expected && t.clock-t.rewoundAt < int64(len(t.chain)/4):
+	case expected && !branched && t.clock-t.rewoundAt < int64(len(t.chain)/4):
 		t.chain = t.chain[1:] // the order is only jumbled, and a long chain is dear to imagine anew
 	default:
 		t.chain = t.chain[:0]
@@ -100,6 +105,9 @@ func (t *track) extend(c *catalog, justRead func(ID) bool) {
 		}
 		if b != nil && b.owner != t {
 			b.owner, b.deadline, t.laid = t, 0, append(t.laid, b)
+		}
+		if b != nil {
+			b.chainAt = t.rewoundAt
 		}
 		t.chain = append(t.chain, link{id, gradeOf(chance), int(c.entries[id].reads), b})
 	}
