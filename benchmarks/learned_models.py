@@ -3,7 +3,7 @@
     python benchmarks/learned_models.py caching TRACE...
     python benchmarks/learned_models.py prefetching TRACE...
 
-Prints the rows of the tables in docs/speed.md.
+Prints the rows of the tables in docs/measurements.md.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python benchmarks/predictors.py [TRACE...]
 
-A TRACE has one id a line, and each id stands for a file. Prints the rows of the table in docs/speed.md.
+A TRACE has one id a line, and each id stands for a file. Prints the rows of the table in docs/measurements.md.
 """
 
 import argparse

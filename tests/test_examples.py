@@ -61,7 +61,7 @@ def env(work):
 def furnish(work, mount):
     """The files of someone who follows the manual."""
     source = work.path / "source"
-    for folder in "imagenet/train/n01440764", "imagenet/val", "shards":
+    for folder in "imagenet/train/n01440764", "imagenet/val", "shards", "unpacked-today":
         write_blobs(source / folder, 16)
     (source / "imagenet/train/n01440764/1.JPEG").write_text("a photo")
     (source / "shards/0.tar").write_text("a shard")

@@ -2,7 +2,7 @@ package scheduler
 
 import "time"
 
-// source is a mount or a bucket. Each has its own pace, so that a slow or failing one never holds up another.
+// source is a mount or a bucket. Each has its own pace, so that a slow or failing one holds up no plan for another.
 type source struct {
 	pace  pace
 	link  link

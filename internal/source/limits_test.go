@@ -44,6 +44,12 @@ func TestAPathIsTakenToBeOnTheMountThatItsLinkWasSeenToLeadTo(t *testing.T) {
 	if _, err := places.Locate(link + "/version"); err != nil {
 		t.Fatal(err)
 	}
+	if err := os.Symlink("/proc/version", link+".txt"); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := places.stat(link+".txt", nil); err != nil || places.LikelyMount(link+".jpg") != "/proc" {
+		t.Errorf("a file beside a link leads to %s (%v)", places.LikelyMount(link+".jpg"), err)
+	}
 	if places.Forget(); places.LikelyMount(link+"/unseen/folder/file") != "/proc" || places.LikelyMount(link+"2/file") == "/proc" {
 		t.Errorf("%s leads to %s", link, places.LikelyMount(link+"/unseen/folder/file"))
 	}

@@ -28,7 +28,7 @@ type Places struct {
 	mounts  host.Mounts
 	origins map[host.Mount]func() host.Origin
 	folders map[string]func() (string, error)
-	// links has where the folders that are links last led. It outlasts Forget.
+	// links has where the folders that are links last led, and with a slash at their ends, where a link among their files did. It outlasts Forget.
 	links map[string]string
 }
 
@@ -93,19 +93,25 @@ func (p *Places) rememberLink(folder, target string) {
 // LikelyMount returns the point of the mount that a path leads to, by the links that have been met so far. It asks no mount.
 func (p *Places) LikelyMount(path string) string {
 	p.mu.Lock()
-	for end := len(path); end > 0 && len(p.links) > 0; end = strings.LastIndexByte(path[:end], '/') {
-		if target, isLink := p.links[path[:end]]; isLink {
-			path = target + path[end:]
-			break
-		}
-	}
-	mounts := p.mounts
+	path, mounts := p.followKnownLink(path), p.mounts
 	p.mu.Unlock()
 	if mounts == nil {
 		m, _ := p.holding(path)
 		return m.Point
 	}
 	return mounts.Holding(path).Point
+}
+
+func (p *Places) followKnownLink(path string) string {
+	if target, isLink := p.links[path[:strings.LastIndexByte(path, '/')+1]]; isLink {
+		return target
+	}
+	for end := len(path); end > 0 && len(p.links) > 0; end = strings.LastIndexByte(path[:end], '/') {
+		if target, isLink := p.links[path[:end]]; isLink {
+			return target + path[end:]
+		}
+	}
+	return path
 }
 
 func (p *Places) place(resolved string) Place {
@@ -165,6 +171,7 @@ func (p *Places) stat(path string, fresh func(Place) bool) (File, error) {
 	if err != nil {
 		return f, err
 	}
+	p.rememberLink(path[:strings.LastIndexByte(path, '/')+1], resolved)
 	f.Place, f.ThroughLink = p.place(resolved), true
 	return f, read(0)
 }

@@ -67,17 +67,18 @@ static int aborted;  // 0, or the answer that aborted the call
 static __thread bool consulting;
 
 #define MOST_SLEEPS 20000
-static unsigned sleeps;  // since the latest call of the dataset began, or asked for a file
+// The sleeps that are left until the dataset's call next asks for a file, or 0 in a thread that makes no such call.
+static __thread unsigned sleeps_left;
 
 // From now on paths go to the callback, if there is one. On ABORT the call fails and
 // raise_in_python is given SIGUSR1, whose Python handler is to throw.
 EXPORT void gofetch_consult(int (*callback)(int, const char *), int (*raise_in_python)(int)) {
-    consult = callback, interrupt = raise_in_python, aborted = 0, sleeps = 0;
+    consult = callback, interrupt = raise_in_python, aborted = 0, sleeps_left = callback ? MOST_SLEEPS : 0;
 }
 
 // A scout's sleeps return at once, so one that polls for a thread of the job's would keep a core busy to its end.
 void scout_sleeps(void) {
-    if (scouting && ++sleeps > MOST_SLEEPS) SYS(exit_group, 0);
+    if (scouting && sleeps_left && !--sleeps_left) SYS(exit_group, 0);
 }
 
 EXPORT int gofetch_open(const char *path) { return redirect_open_for_scout(path, INT64_MAX); }
@@ -87,7 +88,7 @@ EXPORT int gofetch_open_stand_in(const char *path, int64_t most_at_source) { ret
 static int decide(int kind, int folder, const char *path) {
     struct name name;
     if (!consult || consulting || !path_normalize(&name, folder, path)) return GO_AHEAD;
-    sleeps = 0;
+    if (sleeps_left) sleeps_left = MOST_SLEEPS;
     if (!aborted) {
         consulting = true;
         int answer = consult(kind, name.text);

@@ -126,8 +126,9 @@ func (s *Store) lookUp(r Request) *entry {
 	return e
 }
 
-func (s *Store) acquire(r Request) (entry, error) {
-	e := s.lookUp(r)
+// acquire gives the request the pin of an older version, so that a further try has it too.
+func (s *Store) acquire(r *Request) (entry, error) {
+	e := s.lookUp(*r)
 	if e != nil && e.state == claimed && s.alive(int(e.owner)) {
 		return entry{}, ErrBusy
 	}
@@ -142,14 +143,14 @@ func (s *Store) acquire(r Request) (entry, error) {
 		e = nil
 	}
 	if e == nil {
-		if err := s.makeRoom(r); err != nil {
+		if err := s.makeRoom(*r); err != nil {
 			return entry{}, err
 		}
 		s.index.serial++
 		s.index.insert(entry{key: r.Key, version: r.Version, serial: s.index.serial - 1, size: r.Size, state: claimed, owner: uint8(s.slot)})
 		e = s.index.find(r.Key)
 	}
-	s.lease(e, r)
+	s.lease(e, *r)
 	return *e, nil
 }
 

@@ -72,11 +72,11 @@ func (o *openCopies) foundInUse(serial uint64, now time.Time) {
 	o.until[serial] = now.Add(time.Duration(len(o.until)/64) * recheckPause)
 }
 
-// mayAskLater reports whether a copy is small and unlikely to be in use, and a lease alone would tell.
+// mayAskLater reports whether a copy is unlikely to be in use, and a lease alone would tell.
 // A sample's name may be used again at once, so it must be unlinked under the lock.
 func (o *openCopies) mayAskLater(e *entry) bool {
 	_, wasInUse := o.until[e.serial]
-	return o.asked && !wasInUse && !e.isSample() && (e.size < searchedSize || o.mappings && e.size <= largestLateVictim)
+	return o.asked && !wasInUse && !e.isSample() && (e.size < searchedSize || o.mappings)
 }
 
 func (o *openCopies) leaseRefused(copyPath string) bool {

@@ -99,10 +99,19 @@ func TestAVictimThatProvesToBeOpenIsPutBack(t *testing.T) {
 	must(t, err)
 	defer hold(t, s.Path(lease.Serial), false)()
 	s.Release(lease)
-	for name := 9; name < 64; name++ {
+	pinned := urgent(9)
+	pinned.Pin = true
+	read(t, s, pinned)
+	for name := 10; name < 64; name++ {
 		read(t, s, urgent(name))
 		audit(t, s)
 	}
+	changed := urgent(9)
+	changed.Version, changed.Size = 2, 8192
+	clear(s.open.until) // so that the open copy is taken for an ordinary victim again
+	s.open.offers = []Key{lease.Key}
+	read(t, s, changed)
+	equal(t, "the pin of a new version", s.index.pinned(), Charge(changed.Size))
 	equal(t, "the open copy is fetched again", read(t, s, urgent(8)), false)
 }
 

@@ -22,7 +22,7 @@ func (s *Store) CollectOrphans(ctx context.Context) error {
 }
 
 // removeOrphans lists before it reads the index. A copy is claimed before it is made, so a listed
-// one that has no entry afterwards will never get one.
+// one that has no entry afterwards is an orphan, or a victim on its way out.
 func (s *Store) removeOrphans(ctx context.Context) (removed int64, err error) {
 	var before uint32
 	if err := s.update(func() error { before = s.index.orphans; return nil }); err != nil {

@@ -10,16 +10,16 @@ import (
 // charge stands for theirs, and any excess is reserved. A victim that proves to be in use is put back.
 
 const (
-	// largestLateVictim bounds the room that is reserved. Larger copies cannot be evicted often enough to crowd the lock.
-	largestLateVictim = 1 << 20
+	// mostVictimBytes bounds what one claim leaves behind if its engine is killed. Claims that need more are too rare to crowd the lock.
+	mostVictimBytes = 2 << 20
 	// A claim that finds no room while some is reserved for victims waits up to so many times for that.
 	victimWaits, victimPause = 8, 250 * time.Microsecond
 )
 
 // victims are the entries that one claim has removed, and whose copies are still there.
 type victims struct {
-	entries  []entry
-	reserved int64
+	entries           []entry
+	charged, reserved int64
 	// leases says that the kernel can tell whether a copy is in use.
 	leases bool
 }
@@ -27,8 +27,8 @@ type victims struct {
 // evict removes an evictable entry, unless its copy is in use. In a dry run it only says whether it would.
 func (s *Store) evict(e *entry) bool {
 	switch {
-	case s.victims != nil && !s.dryRun && s.open.mayAskLater(e):
-		s.victims.entries = append(s.victims.entries, *e)
+	case s.victims != nil && !s.dryRun && s.victims.charged+Charge(e.size) <= mostVictimBytes && s.open.mayAskLater(e):
+		s.victims.entries, s.victims.charged = append(s.victims.entries, *e), s.victims.charged+Charge(e.size)
 		s.index.remove(e.key)
 	case s.inUse(e):
 		return false
@@ -50,7 +50,7 @@ func (s *Store) leaseOrClaim(r Request) (found entry, err error) {
 				s.victims = &v
 				defer func() { s.victims = nil }()
 			}
-			found, err = s.acquire(r)
+			found, err = s.acquire(&r)
 			roomComing = s.forVictims > 0
 			s.reserveFor(&v, found)
 			return err
@@ -68,10 +68,7 @@ func (s *Store) leaseOrClaim(r Request) (found entry, err error) {
 }
 
 func (s *Store) reserveFor(v *victims, claim entry) {
-	for i := range v.entries {
-		v.reserved += Charge(v.entries[i].size)
-	}
-	if claim.state == claimed {
+	if v.reserved = v.charged; claim.state == claimed {
 		v.reserved = max(v.reserved-Charge(claim.size), 0)
 	}
 	v.leases = s.open.leases

@@ -31,13 +31,16 @@ const (
 	commandLimit = 1024
 )
 
-var rowColumns = []string{"version", "time", "seconds", "window_seconds", "bound", totalPrefix + "bound"}
-
 // column is a field's value in a window, or in the run so far.
 type column struct {
 	field
 	total bool
 }
+
+// firstColumns names the numbers that version 1 began with. They keep their places, and later ones follow them.
+//
+//go:embed first_columns.txt
+var firstColumns string
 
 // columns has every field's window. Sums add up to their totals, so only the others come twice.
 func columns() (all []column) {
@@ -50,16 +53,6 @@ func columns() (all []column) {
 			all = append(all, column{f, true})
 		}
 	}
-	return all
-}
-
-// firstColumns names those that version 1 began with, after the six that describe the row. They keep their places.
-//
-//go:embed first_columns.txt
-var firstColumns string
-
-// arranged puts the command after the first columns, and all later ones after it. It returns the command's place.
-func arranged() (all []column, commandAt int) {
 	first := strings.Fields(firstColumns)
 	place := func(c column) int {
 		if at := slices.Index(first, c.name); at >= 0 {
@@ -67,29 +60,28 @@ func arranged() (all []column, commandAt int) {
 		}
 		return len(first)
 	}
-	all = columns()
 	slices.SortStableFunc(all, func(a, b column) int { return place(a) - place(b) })
-	return all, len(rowColumns) + slices.Index(first, "command")
+	return all
 }
 
 // writeRows makes the file when its first row is due, and writes each row whole, so that a killed run leaves a good file.
 func writeRows(path string, began time.Time, rows <-chan [2]Reading) (err error) {
 	var file *os.File
 	var out *csv.Writer
-	all, commandAt := arranged()
+	all := columns()
 	for ends := range rows {
 		if out == nil {
 			if file, err = atomicfile.InPlace(path); err != nil {
 				continue
 			}
 			out = csv.NewWriter(bufio.NewWriterSize(file, 1<<16))
-			header := slices.Clone(rowColumns)
+			header := []string{"version", "time", "seconds", "window_seconds", "bound", totalPrefix + "bound"}
 			for _, c := range all {
 				header = append(header, c.name)
 			}
-			_ = out.Write(slices.Insert(header, commandAt, "command")) // Error reports it
+			_ = out.Write(append(header, "command")) // Error reports it
 		}
-		_ = out.Write(row(all, commandAt, began, ends[1], ends[1].Since(ends[0])))
+		_ = out.Write(row(all, began, ends[1], ends[1].Since(ends[0])))
 		out.Flush()
 	}
 	if out == nil {
@@ -98,7 +90,7 @@ func writeRows(path string, began time.Time, rows <-chan [2]Reading) (err error)
 	return errors.Join(out.Error(), file.Close())
 }
 
-func row(all []column, commandAt int, began time.Time, now Reading, w Window) []string {
+func row(all []column, began time.Time, now Reading, w Window) []string {
 	number := func(x float64) string { return strconv.FormatFloat(math.Round(x*1e6)/1e6, 'f', -1, 64) }
 	cells := []string{
 		csvVersion, now.At.UTC().Format("2006-01-02T15:04:05.000Z"), number(now.At.Sub(began).Seconds()), number(w.Length),
@@ -115,7 +107,7 @@ func row(all []column, commandAt int, began time.Time, now Reading, w Window) []
 	if len(command) > commandLimit {
 		command = strings.ToValidUTF8(command[:commandLimit], "") + "..."
 	}
-	return slices.Insert(cells, commandAt, escape.Cell(command))
+	return append(cells, escape.Cell(command))
 }
 
 // ErrNotMetrics means that a file is not one that --metrics-csv wrote.

@@ -71,7 +71,7 @@ func TestRowsLeaveTheJobsOwnOutput(t *testing.T) {
 func TestALongCommandIsCut(t *testing.T) {
 	now := reading(1, 40)
 	now.Command = "x" + strings.Repeat("é", lineLimit)
-	if got := row(nil, len(rowColumns), now.At, now, Window{}); got[len(got)-1] != now.Command[:commandLimit-1]+"..." {
+	if got := row(nil, now.At, now, Window{}); got[len(got)-1] != now.Command[:commandLimit-1]+"..." {
 		t.Errorf("got %d bytes", len(got[len(got)-1]))
 	}
 }

@@ -88,6 +88,7 @@ class FileFinder(Watcher):
         """The size of the largest file that a real call has opened."""
         self.real_bytes = 0
         """The room that all the real files which calls have opened take in the cache."""
+        self._counted: set[bytes] = set()
         self._substitute: Callable[[bytes], int | None] | None = None
 
     def first_file(self, index: Any) -> list[bytes]:
@@ -160,7 +161,11 @@ class FileFinder(Watcher):
             self.found_missing(path)
             return fd
         size = os.fstat(fd).st_size
-        self.real_bytes += size + mmap.PAGESIZE
+        if path not in self._counted:  # such as an index that every sample opens
+            if len(self._counted) >= _FILE_LIMIT:
+                self._counted.clear()
+            self._counted.add(path)
+            self.real_bytes += size + mmap.PAGESIZE
         if self._probing or position >= self._real:
             recipe.keep(position, path, fd)
             self.largest = max(self.largest, size)

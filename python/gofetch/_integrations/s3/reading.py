@@ -127,6 +127,8 @@ class Read:
         length, waited = int(header.get("content-length", 0)), bool(self._lookup.waited)
         span, _, total = header.get("content-range", "").removeprefix("bytes ").partition("/")
         start, size = (int(span.partition("-")[0]), int(total)) if total.isdecimal() else (0, length)
+        if size > abi_gen.SMALL_FILE_LIMIT:
+            usage.note_size(self._request.bucket, self._request.key, size)
         if self.answer is None:
             versions.agrees(self._request.bucket, self._request.key, size, header.get("etag", ""))
         if self._request.head:

@@ -102,7 +102,10 @@ def begin(name: bytes, state: Open) -> Open:
     return state
 
 
-def note_listed(bucket: str, key: str, size: int) -> None:
+def note_size(bucket: str, key: str, size: int) -> None:
+    """Takes a listed object's, or that of a large one which has been read. An empty one may only mark a folder."""
+    if not size:
+        return
     if len(_all_small) >= 1 << 16:
         _all_small.clear()
     family = _family(bucket, key)

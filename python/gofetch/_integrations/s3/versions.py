@@ -37,4 +37,4 @@ def listed(body: bytes) -> None:
         key, size = entry.findtext(space + "Key", ""), int(entry.findtext(space + "Size"))
         key = urllib.parse.unquote_plus(key) if encoded else key
         agrees(bucket, key, size, "")
-        usage.note_listed(bucket, key, size)
+        usage.note_size(bucket, key, size)
