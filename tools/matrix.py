@@ -49,7 +49,7 @@ LIBRARIES = {
     "ray": Library(["integrations/test_ray.py"], ["ray[data]"], ["ray[data]==2.53.0"]),
     "litdata": Library(["integrations/test_litdata.py"], ["litdata"], ["litdata==0.2.59"]),
     "streaming": Library(["integrations/test_streaming.py"], ["mosaicml-streaming"], ["mosaicml-streaming==0.8.1"]),
-    "lhotse": Library(["integrations/test_lhotse.py"], ["lhotse"], ["lhotse==1.32.1"]),
+    "lhotse": Library(["integrations/test_lhotse.py"], ["lhotse"], ["lhotse==1.32.2"]),
     "dali": Library(["integrations/test_dali.py"], ["nvidia-dali-cuda130"], ["nvidia-dali-cuda130==1.53.0"]),
     "ultralytics": Library(["integrations/test_ultralytics.py"], ["ultralytics"], ["ultralytics==8.3.241"]),
     "grain": Library(["lookahead/test_grain.py"], ["grain"], ["grain==0.2.15"]),
