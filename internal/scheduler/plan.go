@@ -59,6 +59,7 @@ func (u *use) move(to stage) {
 		p.started--
 		f.holders.uses--
 	case opened:
+		p.opened--
 		f.openUses--
 	}
 	if u.coming() && to > started {
@@ -71,6 +72,7 @@ func (u *use) move(to stage) {
 		p.started++
 		f.holders.uses++
 	case opened:
+		p.opened++
 		f.openUses++
 	}
 }
@@ -91,10 +93,11 @@ type plan struct {
 	uses    []*use
 	retired int // the position of uses[0]
 	next    int // no use before this position is waiting
-	started int
+	// started and opened count its uses in those stages.
+	started, opened int
 	// reached is the position after the furthest use that the job has come to, and lastPass how far it got last time, or 0.
 	reached, lastPass int
-	// farOpens have lain together far beyond reached, the last at farPosition.
+	// farOpens have lain together far ahead, the last at farPosition.
 	farOpens, farPosition int
 	// rate is how many uses the job gets through in a second, as of the tick at which it had reached reachedAtTick.
 	rate          float64
@@ -176,7 +179,9 @@ func (p *plan) slack() int {
 // such as a validation pass. To follow it would give up all the uses before.
 func (p *plan) doubts(u *use) bool {
 	slack := p.slack()
-	if p.kind != protocol.Stream || p.size == 0 || p.size > SmallSize || p.reached == 0 || u.position <= p.reached+slack {
+	// Stray opens move reached, and would lead it away step by step.
+	near := u.position <= p.retired+p.opened+slack
+	if p.kind != protocol.Stream || p.size == 0 || p.size > SmallSize || p.reached == 0 || near {
 		p.farOpens = 0
 		return false
 	}

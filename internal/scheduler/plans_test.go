@@ -141,6 +141,9 @@ func TestAStreamOfSmallFilesLeapsOnlyAfterManyOpensThere(t *testing.T) {
 	if p.reached != 11 {
 		t.Errorf("other reads have moved the plan to %d", p.reached)
 	}
+	if open(60, 4, 50); p.retired != 11 {
+		t.Errorf("a few other reads, each near the last, have passed the uses up to %d", p.retired)
+	}
 	if open(400, leapAfter, 1); p.reached != 400+leapAfter {
 		t.Errorf("the plan is at %d after its reader has skipped to 400", p.reached)
 	}

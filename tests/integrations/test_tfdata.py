@@ -122,4 +122,4 @@ def test_a_version_that_is_not_as_known_gets_a_note(work, mount):
     """
     run = work.run(work.script(body, mount(write_blobs(work.path / "data", 8)).path, torch=False))
     assert run.stdout == "8\n"
-    assert any("is not as GoFetch knows it" in note for note in run.summary["notes"])
+    assert any("is not as GoFetch knows it" in line for line in run.own_lines)
