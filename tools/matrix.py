@@ -120,6 +120,7 @@ def run_library(name: str, tests: list[str], requirements: list[str], pytest_arg
     pytest = [python, "-m", "pytest", "-p", "xdist", "-m", "integration", f"--junitxml={report}"]
     # A borrowed package may announce a plugin that the release installed over it does not have.
     variables = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or each job would compile the library anew
     status = subprocess.run([*pytest, *paths, *pytest_arguments], cwd=ROOT, env=variables).returncode
     outcome = judge(report) if status == 0 else f"FAILED with pytest's status {status}"
     return f"{outcome} ({installed(python, requirements)})"
