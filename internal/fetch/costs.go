@@ -31,8 +31,8 @@ const (
 
 // Witness is told what a Fetcher does at the sources. It must be safe for concurrent use, and quick.
 type Witness interface {
-	// LookedUp follows a look at a file's attributes, which was a round trip or was answered from memory.
-	LookedUp(path string, from *Source, size int64, roundTrip bool)
+	// LookedUp follows a look at a file's attributes, which took so many round trips with those for its folders.
+	LookedUp(path string, from *Source, size int64, roundTrips int32)
 	// Brought follows a read, which was for a copy or else loaded pages in place.
 	Brought(path string, bytes int64, inPlace bool)
 }
@@ -42,7 +42,7 @@ type Source struct {
 	// Name is the mount point, or the bucket's URL. Mount is zero for a bucket.
 	Name  string
 	Mount host.Mount
-	Meter cost.Meter
+	Meter *cost.Meter
 
 	fetcher   *Fetcher
 	behavior  *behavior
@@ -102,9 +102,11 @@ func (f *Fetcher) SourceAt(place *source.Place) *Source {
 	key.Point = name
 	known, found := f.sources.known.Load(key)
 	if !found {
-		known, _ = f.sources.known.LoadOrStore(key, &Source{
-			Name: name, Mount: place.Mount, fetcher: f, behavior: f.mounts.of(place), readahead: sync.OnceValue(place.Mount.Readahead),
-		})
+		from := &Source{Name: name, Mount: place.Mount, fetcher: f, behavior: f.mounts.of(place), readahead: sync.OnceValue(place.Mount.Readahead)}
+		if from.Meter = &from.behavior.meter; source.IsURL(name) {
+			from.Meter = &cost.Meter{} // buckets have one behavior between them
+		}
+		known, _ = f.sources.known.LoadOrStore(key, from)
 	}
 	return known.(*Source)
 }
@@ -137,7 +139,7 @@ func (s *sources) Meter(ctx context.Context, file *source.File) (*cost.Meter, st
 	if mounted, ok := ctx.Value(jobsFile{}).(*source.File); ok {
 		file = mounted
 	}
-	return &s.fetcher.SourceAt(&file.Place).Meter, file.Path
+	return s.fetcher.SourceAt(&file.Place).Meter, file.Path
 }
 
 // LookedUp implements source.Timer.
@@ -152,16 +154,20 @@ func (s *sources) LookedUp(ctx context.Context, file *source.File, took time.Dur
 			from.Meter.FirstByte(took)
 		}
 		if s.witness != nil {
-			s.witness.LookedUp(file.Path, from, file.Stat.Size, false)
+			s.witness.LookedUp(file.Path, from, file.Stat.Size, 0)
 		}
 		return
 	}
 	// A further look at a file may be answered by the mount's own cache.
 	if key := maphash.String(s.seed, file.Path); s.looked[key%lookedWords].Or(1<<(key>>58))&(1<<(key>>58)) == 0 {
-		from.Meter.Saw(cost.Lookup, took)
+		from.Meter.Saw(cost.Lookup, took/time.Duration(1+file.FolderTrips))
+	}
+	trips := file.FolderTrips
+	if took >= cost.RoundTrip {
+		trips++
 	}
 	if s.witness != nil {
-		s.witness.LookedUp(file.Path, from, file.Stat.Size, took >= cost.RoundTrip)
+		s.witness.LookedUp(file.Path, from, file.Stat.Size, trips)
 	}
 }
 

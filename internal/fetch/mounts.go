@@ -11,6 +11,7 @@ import (
 	"gofetch/internal/config"
 	"gofetch/internal/host"
 	"gofetch/internal/source"
+	"gofetch/internal/source/cost"
 )
 
 // mounts chooses between the two fast paths, copying and warming, by what a mount is and how it behaves.
@@ -37,11 +38,13 @@ type behavior struct {
 	// apart reports whether the mount is on another disk than the cache.
 	apart func() bool
 	yield source.Yield
+	meter cost.Meter
 
 	mu      sync.Mutex
 	slow    *bool
 	keeping atomic.Pointer[bool]
 	disk    source.DiskProbe
+	timed   bool // the meter has the probe's times
 }
 
 func (m *mounts) init(settings config.Settings, allRemote bool) {
@@ -109,7 +112,12 @@ func (b *behavior) slowToReopen(path string) bool {
 func (b *behavior) slowDisk(path, cacheFolder string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.disk.Measure(path, cacheFolder) == source.Slow
+	slow := b.disk.Measure(path, cacheFolder) == source.Slow
+	if slow && !b.timed {
+		b.timed = true
+		b.meter.Probed(b.disk.Times()) // a disk that serves one read at a time is never again seen without a queue
+	}
+	return slow
 }
 
 // keepsPages reports whether warming a file on this mount is of any use to a later open. The first

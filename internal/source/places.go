@@ -4,10 +4,12 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/host"
+	"gofetch/internal/source/cost"
 )
 
 // Place is where a path really leads.
@@ -42,7 +44,8 @@ func (p *Places) Forget() {
 }
 
 // folder resolves each part once, also when many files ask at the same time. The path may hold "..".
-func (p *Places) folder(path string) (string, error) {
+// It adds the round trips that this call caused to trips.
+func (p *Places) folder(path string, trips *atomic.Int32) (string, error) {
 	if path == "" {
 		return "", nil
 	}
@@ -52,7 +55,7 @@ func (p *Places) folder(path string) (string, error) {
 		if p.folders == nil || len(p.folders) >= folderLimit {
 			p.folders = map[string]func() (string, error){}
 		}
-		resolve = sync.OnceValues(func() (string, error) { return p.resolveFolder(path) })
+		resolve = sync.OnceValues(func() (string, error) { return p.resolveFolder(path, trips) })
 		p.folders[path] = resolve
 	}
 	p.mu.Unlock()
@@ -65,14 +68,17 @@ func (p *Places) folder(path string) (string, error) {
 	return resolved, err
 }
 
-func (p *Places) resolveFolder(path string) (string, error) {
+func (p *Places) resolveFolder(path string, trips *atomic.Int32) (string, error) {
 	cut := strings.LastIndexByte(path, '/')
-	parent, err := p.folder(path[:cut])
+	parent, err := p.folder(path[:cut], trips)
 	if err != nil {
 		return "", err
 	}
-	joined := filepath.Join("/", parent, path[cut:])
+	joined, began := filepath.Join("/", parent, path[cut:]), now()
 	info, err := stat(unix.AT_FDCWD, joined, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE)
+	if now()-began >= cost.RoundTrip {
+		trips.Add(1)
+	}
 	if err == nil && info.Mode&unix.S_IFMT == unix.S_IFLNK {
 		if joined, err = filepath.EvalSymlinks(joined); err == nil {
 			p.rememberLink(path, joined)
@@ -140,9 +146,11 @@ func (p *Places) holding(resolved string) (host.Mount, func() host.Origin) {
 }
 
 // Locate resolves the folders of an absolute path, and leaves its last part alone.
-func (p *Places) Locate(path string) (Place, error) {
+func (p *Places) Locate(path string) (Place, error) { return p.locate(path, new(atomic.Int32)) }
+
+func (p *Places) locate(path string, trips *atomic.Int32) (Place, error) {
 	cut := strings.LastIndexByte(path, '/')
-	folder, err := p.folder(path[:cut])
+	folder, err := p.folder(path[:cut], trips)
 	if err != nil {
 		return Place{}, err
 	}
@@ -152,11 +160,12 @@ func (p *Places) Locate(path string) (Place, error) {
 // stat checks a file at its source. Where fresh says so, it asks the server and not the kernel's
 // own cache of attributes, whose age would add to the check's.
 func (p *Places) stat(path string, fresh func(Place) bool) (File, error) {
-	place, err := p.Locate(path)
+	var trips atomic.Int32
+	place, err := p.locate(path, &trips)
 	if err != nil {
 		return File{}, err
 	}
-	f := File{Path: path, Place: place}
+	f := File{Path: path, Place: place, FolderTrips: trips.Load()}
 	read := func(flags int) (err error) {
 		if fresh != nil && fresh(f.Place) {
 			flags |= unix.AT_STATX_FORCE_SYNC

@@ -94,6 +94,9 @@ func (p *DiskProbe) Measure(path, cacheDir string) Speed {
 	return p.speed
 }
 
+// Times returns the size of the reads so far, and what each took.
+func (p *DiskProbe) Times() (int64, []time.Duration) { return probeBlock, p.disk }
+
 func (p *DiskProbe) timeFile(path string, r *reference) {
 	const apart = 1 << 20 // bytes of a file for each read, so that no read is near another
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECT|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)

@@ -72,6 +72,8 @@ type File struct {
 	Place
 	Stat        protocol.Stat
 	ThroughLink bool
+	// FolderTrips is how many of the folders above it took a round trip to look up, for this check.
+	FolderTrips int32
 	// ETag and ObjectVersion identify the contents of an object in a bucket.
 	ETag          string
 	ObjectVersion uint64

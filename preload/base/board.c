@@ -64,6 +64,9 @@ bool ring_post(enum event_kind kind, int64_t a, int64_t b, const char *text, siz
     write_cells(first, 0, (const char *)&event, sizeof event);
     write_cells(first, sizeof event, text, length);
     STORE(board->ring[first % CELLS].sequence, first + 1);
+    // The engine may sleep for a tenth of a second, in which a burst could fill the ring.
+    uint64_t waiting = first - LOAD(board->tail);
+    if (waiting < CELLS / 8 && waiting + cells >= CELLS / 8) ADD(board->engine_wake, 1), SYS(futex, &board->engine_wake, FUTEX_WAKE, 1);
     return true;
 }
 

@@ -28,7 +28,7 @@ func Divide(t *stats.Totals, seconds float64) Stages {
 		left -= got
 		return got
 	}
-	if t.Job.ReadingSeconds <= 0 {
+	if t.Job.ReadingSeconds <= 0 && t.Job.Seconds <= 0 { // it has used neither data nor remote code
 		return Stages{Computing: left}
 	}
 	s := Stages{Startup: take(seconds - t.Job.ReadingSeconds)}

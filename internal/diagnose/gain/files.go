@@ -10,10 +10,11 @@ const mostFiles = 1 << 16
 
 // file is what is known of one path.
 type file struct {
-	// What the engine found and did: spared says that its look at the file was a round trip, and inPlace counts the bytes that it loaded there.
+	// What the engine found and did: spared counts the round trips of its look at the file, and inPlace counts the bytes that it loaded there.
 	source        *Source
 	size, inPlace float64
-	sized, spared bool
+	sized         bool
+	spared        int32
 	listedAt      time.Duration
 	listedFor     int32 // the last process to read that listing
 	reason        Reason
@@ -94,10 +95,10 @@ func (s *files) thin() {
 	}
 }
 
-// LookedUp says that the engine has asked for a file's attributes, and whether that was a round trip.
-func (m *Model) LookedUp(path string, source *Source, size int64, roundTrip bool) {
+// LookedUp says that the engine has asked for a file's attributes, in so many round trips with those for its folders.
+func (m *Model) LookedUp(path string, source *Source, size int64, roundTrips int32) {
 	if f, _ := m.file(path, size > SmallFile); f != nil {
-		f.source, f.size, f.sized, f.spared = source, float64(size), true, f.spared || roundTrip
+		f.source, f.size, f.sized, f.spared = source, float64(size), true, max(f.spared, roundTrips)
 	}
 }
 

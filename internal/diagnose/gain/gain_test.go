@@ -44,7 +44,7 @@ func (j job) run() (Totals, *Model) {
 					opened %= j.files
 				}
 				name := fmt.Sprint("/data/", opened%7, "/", opened, ".jpg")
-				m.LookedUp(name, source, 1e5, false)
+				m.LookedUp(name, source, 1e5, 0)
 				m.Opened(Call{Thread: reader, At: now, Path: name, Source: source}, FromCopy, false)
 			}
 		}
@@ -107,5 +107,15 @@ func TestALargeFileThatWasLeftAloneIsNeitherGainNorLoss(t *testing.T) {
 	got := m.Tick(Tick{Now: began + time.Second, Memory: 1e9, Read: func(int32) (Process, bool) { return Process{Began: began}, true }})
 	if got.Saved != 0 || m.Datasets()[0].MissedBytes != 1e6 {
 		t.Errorf("%+v, %+v", got, m.Datasets())
+	}
+}
+
+func TestAFileInAFolderOfItsOwnSparesThatFoldersLookupToo(t *testing.T) {
+	m, source := New(), &Source{Costs: cost.Costs{Lookup: 0.01, Reads: []cost.Point{{Bytes: 1e5, Seconds: readsCost}}}}
+	m.LookedUp("/data/c/7/0/0", source, 1e5, 3)
+	m.Opened(Call{Thread: Thread{loop, loop}, At: began, Path: "/data/c/7/0/0", Source: source}, FromCopy, false)
+	totals := m.Tick(Tick{Now: began + step, Memory: 1e15, Read: func(int32) (Process, bool) { return Process{Began: began}, true }})
+	if math.Abs(totals.Saved-(readsCost+0.03)) > 1e-6 {
+		t.Errorf("%.3f s were saved", totals.Saved)
 	}
 }

@@ -111,8 +111,8 @@ func (m *Model) bill(c *Call) (*process, *bill) {
 
 // lookUp charges for a file's attributes if the job's kernel would not have had them, and the engine waited for them instead.
 func (m *Model) lookUp(c *Call, b *bill, f *file, weight float64) {
-	if f.spared && (f.lookedUpAt == 0 || c.At-f.lookedUpAt > attributesLast) {
-		b.add(c.Source, cost.Requests{Lookups: 1}, weight)
+	if f.spared > 0 && (f.lookedUpAt == 0 || c.At-f.lookedUpAt > attributesLast) {
+		b.add(c.Source, cost.Requests{Lookups: float64(f.spared)}, weight)
 	} else if f.lookedUpAt != 0 {
 		return
 	}
@@ -231,9 +231,9 @@ func (m *Model) Used(c Call, u Use) {
 // Loaded takes bytes of a shared library that the engine has brought into memory for the job, which has repeated its last start.
 func (m *Model) Loaded(c Call, bytes float64) {
 	_, b := m.bill(&c)
-	window := c.Source.Costs.Window()
 	m.dataset(&c).UsedBytes += bytes
-	b.add(c.Source, cost.Requests{Reads: 1, ReadBytes: min(bytes, window), FollowingBytes: max(bytes-window, 0)}, 1)
+	// Each fault reads a window round its page. In a run of them, half of that is there already.
+	b.add(c.Source, cost.Requests{Reads: max(2*bytes/c.Source.Costs.Window()-1, 1), ReadBytes: bytes}, 1)
 }
 
 // bySamples replaces the count of a long-lived mapping's touched pages, which the kernel both adds to and takes from.

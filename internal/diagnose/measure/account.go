@@ -90,10 +90,10 @@ func (a *Account) source(from *fetch.Source) *gain.Source {
 }
 
 // LookedUp implements fetch.Witness.
-func (a *Account) LookedUp(name string, from *fetch.Source, size int64, roundTrip bool) {
+func (a *Account) LookedUp(name string, from *fetch.Source, size int64, roundTrips int32) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.model.LookedUp(name, a.source(from), size, roundTrip)
+	a.model.LookedUp(name, a.source(from), size, roundTrips)
 }
 
 // Brought implements fetch.Witness.

@@ -127,6 +127,6 @@ func (a *account) used(pid int32, d *descriptor, bytes, runs, since int64) {
 func (a *account) lookedUp(o *object, since int64) {
 	if took := a.clock.since(since); !o.dataset.Local {
 		a.meter.Saw(cost.Lookup, took)
-		a.model.LookedUp(o.path, &a.source, o.size, took >= cost.RoundTrip)
+		a.model.LookedUp(o.path, &a.source, o.size, int32(min(took/cost.RoundTrip, 1)))
 	}
 }

@@ -34,7 +34,7 @@ func (f *fetching) run(p *process) fetch.Outcome {
 	p.sleep(fetchCost)
 	switch {
 	case f.task.Length > 0:
-		f.account.model.LookedUp(o.path, &f.account.source, o.size, false)
+		f.account.model.LookedUp(o.path, &f.account.source, o.size, 0)
 		return f.warm(p, f.task.Offset, f.task.Length)
 	case r.Purpose == fetch.Lookup && r.Known == nil && !o.dataset.Local && f.cache.current[o] == nil:
 		f.result.Remote = true

@@ -90,3 +90,15 @@ func FuzzStoredCosts(f *testing.F) {
 		}
 	})
 }
+
+func TestOneBurstDoesNotReplaceTheCostsOfASourceThatQueues(t *testing.T) {
+	earlier := Costs{Reads: []Point{{500, 0.006}}, MostReads: 160, MostBytes: 8e4}
+	burst := Costs{Reads: []Point{{500, 0.07}}}
+	if c := burst.Or(earlier); c.Read(500) != 0.006 || c.MostReads != 160 {
+		t.Errorf("after a burst: %+v", c)
+	}
+	earlier.MostReads = 0
+	if c := burst.Or(earlier); c.Read(500) != 0.07 {
+		t.Errorf("after the source has slowed: %+v", c)
+	}
+}

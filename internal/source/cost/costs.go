@@ -117,7 +117,8 @@ func (c *Costs) Least(r Requests) float64 {
 	return min((r.Reads+r.FollowingBytes/c.Window())/c.MostReads, (r.ReadBytes+r.FollowingBytes)/c.MostBytes)
 }
 
-// Or fills in what is not known from an earlier measurement.
+// Or fills in what is not known from an earlier measurement. It also takes the earlier reads if these took far
+// longer with no queue in sight, as a few do that all wait in one burst.
 func (c Costs) Or(earlier Costs) Costs {
 	or := func(now *float64, before float64) {
 		if *now == 0 {
@@ -129,7 +130,7 @@ func (c Costs) Or(earlier Costs) Costs {
 	or(&c.List, earlier.List)
 	or(&c.Open, earlier.Open)
 	or(&c.Stream, earlier.Stream)
-	if len(c.Reads) == 0 {
+	if len(c.Reads) == 0 || c.MostReads == 0 && earlier.MostReads > 0 && c.Reads[0].Seconds > queueing*earlier.Read(c.Reads[0].Bytes) {
 		c.Reads, c.MostReads, c.MostBytes = earlier.Reads, earlier.MostReads, earlier.MostBytes
 	}
 	if c.Forgets == nil {

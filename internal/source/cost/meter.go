@@ -115,6 +115,16 @@ func (m *Meter) Saw(kind Kind, took time.Duration) {
 	m.record(kind, took, false)
 }
 
+// Probed records small reads that were made one at a time, to time the source.
+func (m *Meter) Probed(bytes int64, times []time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, took := range times {
+		m.reads[0].add(took.Seconds(), took >= RoundTrip, true)
+		m.reads[0].bytes += float64(bytes)
+	}
+}
+
 // FirstByte records the start of a read whose bytes will follow.
 func (m *Meter) FirstByte(took time.Duration) {
 	m.mu.Lock()
