@@ -102,6 +102,8 @@ func (a spent) nextStep(v *Verdict) string {
 		return a.onWaiting(v)
 	case len(v.Advice) > 0:
 		return v.Advice[0]
+	case job.ReadingSeconds <= 0 && v.JobGain >= Noticeable:
+		return "none: the job's packages were fetched ahead, and it read no data"
 	case v.Bound == Unjudged:
 		return ""
 	case v.Bound != ByCompute:

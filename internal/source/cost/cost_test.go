@@ -97,6 +97,12 @@ func TestOneBurstDoesNotReplaceTheCostsOfASourceThatQueues(t *testing.T) {
 	if c := burst.Or(earlier); c.Read(500) != 0.006 || c.MostReads != 160 {
 		t.Errorf("after a burst: %+v", c)
 	}
+	if c := (Costs{Reads: earlier.Reads}).Or(earlier); c.MostReads != 160 {
+		t.Errorf("after a few lone reads: %+v", c)
+	}
+	if c := (Costs{Reads: earlier.Reads, seenReads: 1000}).Or(earlier); c.MostReads != 0 {
+		t.Errorf("after the source has given more: %+v", c)
+	}
 	earlier.MostReads = 0
 	if c := burst.Or(earlier); c.Read(500) != 0.07 {
 		t.Errorf("after the source has slowed: %+v", c)

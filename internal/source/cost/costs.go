@@ -23,6 +23,9 @@ type Costs struct {
 	Readahead float64 `json:"readahead"`
 	// Forgets says that an open drops the file's cached pages. It is nil until that is known.
 	Forgets *bool `json:"forgets"`
+
+	// seenReads is the most reads that this run has had in a second, with a queue or without.
+	seenReads float64
 }
 
 // Point is the time for a read of some size.
@@ -117,8 +120,8 @@ func (c *Costs) Least(r Requests) float64 {
 	return min((r.Reads+r.FollowingBytes/c.Window())/c.MostReads, (r.ReadBytes+r.FollowingBytes)/c.MostBytes)
 }
 
-// Or fills in what is not known from an earlier measurement. It also takes the earlier reads if these took far
-// longer with no queue in sight, as a few do that all wait in one burst.
+// Or fills in what is not known from an earlier measurement. A limit that was seen then holds until the source gives
+// clearly more. Reads that now take far longer have then waited for it, as a few do that are all made in one burst.
 func (c Costs) Or(earlier Costs) Costs {
 	or := func(now *float64, before float64) {
 		if *now == 0 {
@@ -130,8 +133,12 @@ func (c Costs) Or(earlier Costs) Costs {
 	or(&c.List, earlier.List)
 	or(&c.Open, earlier.Open)
 	or(&c.Stream, earlier.Stream)
-	if len(c.Reads) == 0 || c.MostReads == 0 && earlier.MostReads > 0 && c.Reads[0].Seconds > queueing*earlier.Read(c.Reads[0].Bytes) {
-		c.Reads, c.MostReads, c.MostBytes = earlier.Reads, earlier.MostReads, earlier.MostBytes
+	limited := c.MostReads == 0 && earlier.MostReads > 0 && c.seenReads <= queueing*earlier.MostReads
+	if limited {
+		c.MostReads, c.MostBytes = earlier.MostReads, earlier.MostBytes
+	}
+	if len(c.Reads) == 0 || limited && c.Reads[0].Seconds > queueing*earlier.Read(c.Reads[0].Bytes) && len(earlier.Reads) > 0 {
+		c.Reads = earlier.Reads
 	}
 	if c.Forgets == nil {
 		c.Forgets = earlier.Forgets

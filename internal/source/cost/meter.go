@@ -173,6 +173,9 @@ func (m *Meter) Costs(streams bool) Costs {
 	if streams {
 		c.Stream = m.streams.rate()
 	}
+	if m.best.busy > 0 {
+		c.seenReads = m.best.reads / m.best.busy.Seconds()
+	}
 	if f := m.crowded; f.reads > 0 && len(c.Reads) > 0 {
 		alone := f.reads * c.Read(f.bytes/f.reads)
 		if c.Stream > 0 {
