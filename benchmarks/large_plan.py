@@ -1,7 +1,8 @@
 """Measures what a very large dataset costs: the delay of the first batch, and the engine's peak memory.
 
 The job holds a list of distinct paths and reads them shuffled from a slowed mount. So that they need not all be
-written, the paths lead through links to one folder. Run `make build` first.
+written, the paths lead through links to one folder. Past 10 million it formats each path when it needs it.
+Run `make build` first.
 """
 
 import argparse
@@ -17,19 +18,23 @@ from pathlib import Path
 from rig import GOFETCH, gofetch, slow_mount, write_backdated
 
 FILES = 2000
+MOST_LISTED = 10_000_000
 
 
 def job(root: str, samples: int, seconds: float, cache: str) -> None:
     from torch.utils.data import DataLoader, Dataset
 
+    def path_of(index: int) -> str:
+        return f"{root}/{index // FILES}/{index % FILES}.bin"
+
     class Files(Dataset[int]):
-        paths = tuple(f"{root}/{i // FILES}/{i % FILES}.bin" for i in range(samples))
+        paths = tuple(map(path_of, range(samples))) if samples <= MOST_LISTED else ()
 
         def __len__(self) -> int:
             return samples
 
         def __getitem__(self, index: int) -> int:
-            with open(self.paths[index], "rb") as file:
+            with open(self.paths[index] if self.paths else path_of(index), "rb") as file:
                 return len(file.read())
 
     loader = DataLoader(Files(), 64, shuffle=True, num_workers=2, multiprocessing_context="fork")

@@ -42,7 +42,7 @@ def compare(work, mount, source, body):
     alone, beside = (mount(source, lookup=0.001, read=0.002) for _ in range(2))
     plain = work.plain(script(work, body, alone.path))
     run = work.run(script(work, body, beside.path), "--cache-size", size // 2)
-    assert run.stdout == plain.stdout != ""
+    assert run.stdout == plain.stdout != "", (run.stdout, plain.stdout)
     ours, theirs = beside.stats().total, alone.stats().total
     assert ours.bytes <= 1.5 * theirs.bytes, (ours, theirs)
     return run

@@ -12,6 +12,9 @@ import (
 // errUnreadable is also what the index's methods panic with when they meet damage. Store.update recovers.
 var errUnreadable = errors.New("the cache's index is unreadable")
 
+// The pages of a table with fewer entries than prefaultedTable are mostly writable already.
+const prefaultedTable = 1 << 17
+
 // index is the mapped hash table, with linear probing. Its methods need the index lock.
 type index struct {
 	*header
@@ -74,6 +77,15 @@ func createIndex(sys system, path string, capacity int) (*index, error) {
 func (x *index) close() {
 	_ = unix.Munmap(x.memory)
 	_ = unix.Close(x.fd)
+}
+
+// prefault makes a key's page writable, which in a large table takes longer than the change itself. It needs no lock:
+// it reads and writes nothing, so it does no harm if the index has been closed. Kernels before 5.14 refuse it.
+func (x *index) prefault(key Key) {
+	if len(x.table) >= prefaultedTable {
+		at := (headerSize + int(key.Low)&(len(x.table)-1)*entrySize) &^ (unix.Getpagesize() - 1)
+		_ = unix.Madvise(x.memory[at:at+entrySize], unix.MADV_POPULATE_WRITE)
+	}
 }
 
 // probe returns the key's place: its entry, or the empty one where it belongs.

@@ -86,6 +86,7 @@ type Store struct {
 	epochDone atomic.Bool
 	leases    leases
 	usage     atomic.Pointer[Usage]
+	mapped    atomic.Pointer[index] // as of the last change, and for prefault alone
 }
 
 type exhausted struct {
@@ -196,6 +197,9 @@ func (s *Store) update(change func() error) (err error) {
 	budget, _ := s.limits()
 	if old := s.usage.Load(); old == nil || *old != (Usage{s.index.bytes, budget}) {
 		s.usage.Store(&Usage{s.index.bytes, budget})
+	}
+	if s.mapped.Load() != s.index {
+		s.mapped.Store(s.index)
 	}
 	atomic.StoreUint32(&s.index.changing, 0)
 	return err

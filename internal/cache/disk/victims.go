@@ -42,6 +42,7 @@ func (s *Store) evict(e *entry) bool {
 func (s *Store) leaseOrClaim(r Request) (found entry, err error) {
 	s.evicting.RLock()
 	defer s.evicting.RUnlock()
+	s.mapped.Load().prefault(r.Key)
 	for waits, late := 0, true; ; {
 		var v victims
 		roomComing := false

@@ -1,4 +1,4 @@
-"""The job of BenchmarkNode: ranks that plan an epoch, and workers that read it through the interposer and do nothing else."""
+"""The job of BenchmarkNode: ranks that plan an epoch, and workers that only read it, through the interposer."""
 
 import json
 import os

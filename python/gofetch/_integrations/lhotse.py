@@ -5,7 +5,7 @@ from typing import Any
 
 
 def samples_of(index: Any) -> Iterable[Any]:
-    """Divides a CutSet into sets of one cut, so that no stand-in has to pass for a recording. Leaves any other index."""
+    """Divides a CutSet into sets of one cut, so that no stand-in has to pass for a recording. Leaves other indices."""
     kind = type(index)
     if (kind.__module__.partition(".")[0], kind.__name__) == ("lhotse", "CutSet"):
         return [kind.from_cuts([cut]) for cut in index]
