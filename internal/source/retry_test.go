@@ -80,15 +80,22 @@ func TestASourceThatThrottlesGetsAboutWhatItAllows(t *testing.T) {
 }
 
 func TestWhatBreaksOffIsResumed(t *testing.T) {
+	resumed(t, source.Lanes{Stripe: 10, Most: 1}, 3)
+	// Lanes share the calls, so by chance one of them may get all that fail.
+	resumed(t, source.Lanes{Stripe: 10, Meter: new(source.Meter)}, 64)
+}
+
+// resumed reads and lists a store at which every second call fails.
+func resumed(t *testing.T, lanes source.Lanes, attempts int) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls atomic.Int64
-		store := &sourcetest.Memory{Lanes: source.Lanes{Stripe: 10, Meter: new(source.Meter)}, Before: func(_ context.Context, operation string) error {
+		store := &sourcetest.Memory{Lanes: lanes, Before: func(_ context.Context, operation string) error {
 			if operation != "open" && calls.Add(1)%2 == 0 {
 				return source.ErrBusy
 			}
 			return nil
 		}}
-		want, b := sourcetest.Random(100), source.Retrying(store, 3)
+		want, b := sourcetest.Random(100), source.Retrying(store, attempts)
 		if got, err := sourcetest.ReadAll(t.Context(), b, store.Put(url, want)); err != nil || !bytes.Equal(got, want) || store.Bytes.Load() != 100 {
 			t.Errorf("%d bytes were read: %v", store.Bytes.Load(), err)
 		}

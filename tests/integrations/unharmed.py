@@ -1,5 +1,6 @@
 """What must hold for any loader, whether or not GoFetch knows it."""
 
+import re
 import textwrap
 
 from harness import backdate
@@ -18,7 +19,7 @@ def train(batches, every=4):
         digest.update(batch)
         if step < 4 or step % every == 0:
             settle()
-    print(step + 1, digest.hexdigest(), random.random())
+    print("trained", step + 1, digest.hexdigest(), random.random())
 """
 
 
@@ -42,7 +43,9 @@ def compare(work, mount, source, body):
     alone, beside = (mount(source, lookup=0.001, read=0.002) for _ in range(2))
     plain = work.plain(script(work, body, alone.path))
     run = work.run(script(work, body, beside.path), "--cache-size", size // 2)
-    assert run.stdout == plain.stdout != "", (run.stdout, plain.stdout)
+    # On a busy machine Ray prints warnings of its own there.
+    trained, expected = (re.findall("^trained .*", each.stdout, re.MULTILINE) for each in (run, plain))
+    assert trained == expected != [], (run.stdout, plain.stdout)
     ours, theirs = beside.stats().total, alone.stats().total
     assert ours.bytes <= 1.5 * theirs.bytes, (ours, theirs)
     return run
