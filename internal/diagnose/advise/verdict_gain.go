@@ -1,6 +1,8 @@
 package advise
 
 import (
+	"slices"
+
 	"gofetch/internal/stats"
 )
 
@@ -43,7 +45,23 @@ func (a spent) gains() (loop, job float64) {
 		saved := a.wouldSave()
 		return stats.Ratio(inLoops, max(inLoops-saved, a.StepSeconds/a.ranks)), whole / max(whole-saved, whole/1000)
 	}
-	return max(stats.Ratio(inLoops+a.Job.SavedInLoopsSeconds, inLoops), 0), max(whole+a.Job.SavedSeconds, whole/1000) / whole
+	saved, savedInLoops := a.Job.SavedSeconds, a.Job.SavedInLoopsSeconds
+	if saved < 0 && a.onlyQueued() {
+		saved, savedInLoops = 0, 0
+	}
+	return max(stats.Ratio(inLoops+savedInLoops, inLoops), 0), max(whole+saved, whole/1000) / whole
+}
+
+// onlyQueued reports whether the engine fetched just the small files that the job used, from a source that could give no more.
+// The job alone would have waited as long, though the source's best moments make it look quicker.
+func (a spent) onlyQueued() bool {
+	var fetched, used, large int64
+	for i := range a.Datasets {
+		d := &a.Datasets[i]
+		fetched, used, large = fetched+d.FetchedBytes, used+d.UsedBytes-d.MissedBytes, large+d.LargeBytes
+	}
+	queued := slices.ContainsFunc(a.Sources, func(s stats.Source) bool { return s.MostReads > 0 })
+	return queued && a.MaxBandwidth == 0 && large == 0 && used > 0 && float64(fetched) <= Noticeable*float64(used)
 }
 
 // wouldSave takes an observed job's wait for data away, as far as the source and the cores allow.
