@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"gofetch/internal/protocol"
 )
@@ -178,18 +177,46 @@ func (l *Lister) comesSoon(f *folder, before string, order int) bool {
 	return false
 }
 
+// stretch is files of one folder whose attributes have yet to be asked for.
+type stretch struct {
+	folder  string
+	entries entries
+	offsets []int32
+}
+
 // lookAhead asks for the attributes of so many more of a folder's files. It needs l.mu.
 func (l *Lister) lookAhead(f *folder, c *cursor, count int) {
-	all, offsets := f.entries, c.offsets[c.next:min(c.next+count, len(c.offsets))]
-	c.next += len(offsets)
-	var taken atomic.Int64
-	for range min(len(offsets), atOnce/2) {
+	offsets := c.offsets[c.next:min(c.next+count, len(c.offsets))]
+	if c.next += len(offsets); len(offsets) > 0 {
+		l.stretches = append(l.stretches, stretch{f.path, f.entries, offsets})
+	}
+	for range min(len(offsets), atOnce-l.lookers) {
+		l.lookers++
 		go func() {
-			for i := taken.Add(1) - 1; i < int64(len(offsets)) && l.ctx.Err() == nil; i = taken.Add(1) - 1 {
-				l.Look(f.path + "/" + string(all.nameAt(offsets[i])))
+			for name := l.nextLook(); name != ""; name = l.nextLook() {
+				l.Look(name)
 			}
 		}()
 	}
+}
+
+// nextLook returns "" to a goroutine that is to end. A long stretch takes turns with the others.
+func (l *Lister) nextLook() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.stretches) == 0 || l.ctx.Err() != nil {
+		l.stretches = nil
+		l.lookers--
+		return ""
+	}
+	s := &l.stretches[0]
+	name := s.folder + "/" + string(s.entries.nameAt(s.offsets[0]))
+	if s.offsets = s.offsets[1:]; len(s.offsets) == 0 {
+		l.stretches = l.stretches[1:]
+	} else if len(s.offsets)%lookFactor == 0 {
+		l.stretches = append(l.stretches[1:], *s)
+	}
+	return name
 }
 
 // Look asks for a file's attributes, so that the kernel has them when the job does.

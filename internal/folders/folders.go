@@ -69,6 +69,9 @@ type Lister struct {
 	lookedInto int
 	// lastOrder is the one that it last did that in.
 	lastOrder int
+	// stretches wait for the goroutines that lookers counts.
+	stretches []stretch
+	lookers   int
 }
 
 // reason is why a folder is listed.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 type asRemote struct {
 	source.Mounts
 	limits *source.Limits
+	// stalled, unless nil, holds up each look at a file until it is closed.
+	stalled chan struct{}
+	looks   atomic.Int64
 }
 
 func (s *asRemote) Backend(string) source.Backend { return s }
@@ -31,6 +35,9 @@ func (s *asRemote) Locate(name string) (source.Place, error) {
 func (s *asRemote) Stat(ctx context.Context, name string, fresh func(source.Place) bool) (file source.File, err error) {
 	if filepath.Ext(name) == "" {
 		file, err = s.Mounts.Stat(ctx, name, fresh)
+	} else if s.stalled != nil {
+		<-s.stalled
+		s.looks.Add(1)
 	}
 	file.Mount.Type = "nfs4"
 	return file, err
@@ -85,10 +92,8 @@ func heap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-// walkAll plays a rank that lists each folder and waits for the attributes of its first files.
-// It returns the bytes that are then held for each entry, on the heap and in the arena.
-func walkAll(tb testing.TB, root string, below []string, each int) float64 {
-	before, l := heap(), newLister(tb)
+// visitAll plays a rank that lists each folder and waits for the attributes of its first files.
+func visitAll(tb testing.TB, l *Lister, root string, below []string, each int) {
 	l.opened(root, 0, false)
 	for _, name := range below {
 		l.opened(name, 0, true)
@@ -99,6 +104,12 @@ func walkAll(tb testing.TB, root string, below []string, each int) float64 {
 			l.looked(name, fileName(i), 0)
 		}
 	}
+}
+
+// walkAll returns the bytes that are held for each entry after such a visit, on the heap and in the arena.
+func walkAll(tb testing.TB, root string, below []string, each int) float64 {
+	before, l := heap(), newLister(tb)
+	visitAll(tb, l, root, below, each)
 	memory, err := l.arena()
 	if err != nil {
 		tb.Fatal(err)
@@ -122,6 +133,34 @@ func TestAnEntryTakesLittleMemory(t *testing.T) {
 		root, below := plant(t, shape[0], shape[1])
 		if bytes := walkAll(t, root, below, shape[1]); bytes > mostBytesAnEntry {
 			t.Errorf("%d folders of %d files take %.0f bytes an entry", shape[0], shape[1], bytes)
+		}
+	}
+}
+
+// The runtime keeps the record of each goroutine for ever, so their peak is memory that a tree costs.
+func TestLooksThatWaitTakeNoGoroutines(t *testing.T) {
+	root, below := plant(t, 200, 50)
+	l := newLister(t)
+	mount := l.options.Source.(*asRemote)
+	mount.stalled = make(chan struct{})
+	l.opened(root, 0, false)
+	for _, name := range below {
+		l.recent(t.Context(), name)
+	}
+	before := runtime.NumGoroutine()
+	l.mu.Lock()
+	for _, name := range below {
+		l.lookInto(l.folder(name))
+	}
+	l.mu.Unlock()
+	if added := runtime.NumGoroutine() - before; added > atOnce {
+		t.Errorf("%d goroutines wait", added)
+	}
+	close(mount.stalled)
+	want := int64(len(below) * lookFactor)
+	for deadline := time.Now().Add(time.Minute); mount.looks.Load() != want; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d looks were made of %d", mount.looks.Load(), want)
 		}
 	}
 }
