@@ -108,3 +108,37 @@ func TestOneBurstDoesNotReplaceTheCostsOfASourceThatQueues(t *testing.T) {
 		t.Errorf("after the source has slowed: %+v", c)
 	}
 }
+
+// These are the first lookups of four runs on an rclone mount. Nine were in a folder that it had listed; the server takes 33 ms.
+func TestAnswersFromMemoryThatWereStretchedAreNotTheServers(t *testing.T) {
+	for _, first := range [][]float64{
+		{0.2, 0.6, 0.4, 0.5, 2.1, 0.6, 0.3, 0.3, 2.2, 36, 37, 55.4, 55.7, 35.3, 32, 31.4},
+		{0.3, 0.7, 0.7, 0.4, 1, 0.7, 0.5, 0.4, 0.8, 34.4, 46, 32.9, 47.1, 31.5, 35.6, 31.7},
+		{0.5, 0.5, 2.1, 2.2, 2.6, 0.4, 1.1, 0.5, 0.9, 51.3, 15.9, 37.8, 17, 32.5, 33, 33.2},
+		{0.5, 0.5, 2.1, 2.2, 2.6, 2.4, 1.1, 0.5, 0.9, 51.3, 32.9, 37.8, 34, 32.5, 33, 33.2},
+	} {
+		var m Meter
+		for _, took := range first {
+			m.Saw(Lookup, time.Duration(took*float64(ms)))
+		}
+		for i := range time.Duration(200) {
+			m.Saw(Lookup, (32+i%10)*ms)
+		}
+		if got := m.Costs(false).Lookup; !near(got, 0.033) {
+			t.Errorf("%v: %v", first, got)
+		}
+	}
+}
+
+func TestAQuickServerIsKnownByItsFirstAnswersBesideThoseFromMemory(t *testing.T) {
+	var m Meter
+	for i := range time.Duration(keptFirst) {
+		m.Saw(Lookup, 200*time.Microsecond+min(i%3, 1)*2*ms)
+	}
+	for range 200 {
+		m.Saw(Lookup, 30*ms)
+	}
+	if got := m.Costs(false).Lookup; !near(got, 0.0022) {
+		t.Error(got)
+	}
+}

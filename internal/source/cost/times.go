@@ -25,10 +25,10 @@ func (l *latest) add(value float64) {
 	}
 }
 
-// usual returns the middle of the lowest cluster that holds a quarter of the values, or else their median.
+// usual returns the middle of the lowest cluster that holds a quarter of so many values as were seen, or else their median.
 // Requests that met no queue take much the same time, while noise below them and queueing above them are spread out.
-func usual(values []float64) float64 {
-	sorted, quarter := slices.Sorted(slices.Values(values)), max(len(values)/4, 2)
+func usual(sorted []float64, seen int) float64 {
+	quarter := max(seen/4, 2)
 	for i := 0; i+quarter <= len(sorted); i++ {
 		if sorted[i+quarter-1] <= cluster*sorted[i] {
 			return sorted[i+quarter/2]
@@ -69,15 +69,26 @@ func (t *times) roundTrip() float64 {
 	if len(t.first) == 0 {
 		return 0
 	}
-	latest := usual(t.all.values)
+	latest := usual(slices.Sorted(slices.Values(t.all.values)), len(t.all.values))
 	best := latest
 	for _, fewer := range [][]float64{t.first, t.lone.values} {
-		fewer = slices.DeleteFunc(slices.Clone(fewer), func(seconds float64) bool { return seconds < min(noise, latest/4) })
-		if len(fewer) > 0 {
-			best = min(best, usual(fewer))
+		if sorted := fromServer(fewer, latest); len(sorted) > 0 {
+			best = min(best, usual(sorted, len(fewer)))
 		}
 	}
 	return best
+}
+
+// fromServer sorts times, and drops the answers from the mount's own memory. Those are far quicker than the latest
+// requests, and within the noise. A few more may have been stretched beyond it.
+func fromServer(values []float64, latest float64) []float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	sure, _ := slices.BinarySearch(sorted, min(noise, latest/4))
+	quick, _ := slices.BinarySearch(sorted, latest/4)
+	if stretched := quick - sure; stretched < sure && stretched < len(sorted)-quick {
+		return sorted[quick:]
+	}
+	return sorted[sure:]
 }
 
 // mean allows for the requests that this machine's memory answered. It is above 0 if there were any at all.
