@@ -54,10 +54,8 @@ func running(tb testing.TB, settings config.Settings) *Engine {
 
 // read plays a job that opens each file of a plan as soon as it has a copy, and reads all of it.
 // It asks for a file only once the engine has nothing in flight.
-func read(e *Engine, id int64, entries []protocol.Entry) { readAs(protocol.Ordered, e, id, entries) }
-
-func readAs(kind protocol.PlanKind, e *Engine, id int64, entries []protocol.Entry) {
-	e.takePlan(protocol.Message{Loader: "job", Plan: id, Kind: kind, End: entries[len(entries)-1].Batch + 1, Entries: entries})
+func read(e *Engine, id int64, entries []protocol.Entry) {
+	e.takePlan(protocol.Message{Loader: "job", Plan: id, Kind: protocol.Ordered, End: entries[len(entries)-1].Batch + 1, Entries: entries})
 	for at := 0; at < len(entries); {
 		e.mu.Lock()
 		before := at
@@ -142,34 +140,23 @@ func TestAnObserverAsksForNoBackgroundPlanAndNoLookups(t *testing.T) {
 	}
 }
 
-// fetchBesideCopy times `cp -r` and then the engine on the same files, each from memory to a new folder.
-func fetchBesideCopy(b *testing.B, kind protocol.PlanKind, count, size int) (ours time.Duration) {
-	var cp time.Duration
+// BenchmarkSmallFiles times `cp -r` and then the engine on the same files, each from memory to a new folder.
+func BenchmarkSmallFiles(b *testing.B) {
+	const count = 30_000
+	var cp, ours time.Duration
 	for b.Loop() {
-		e, entries := running(b, config.Defaults()), sources(b, count, size)
+		e, entries := running(b, config.Defaults()), sources(b, count, 4096)
 		unix.Sync()
 		began := time.Now()
-		if err := exec.CommandContext(b.Context(), "cp", "-r", "--reflink=never", filepath.Dir(entries[0].Path), b.TempDir()).Run(); err != nil {
-			b.Fatal(err)
-		}
+		must(b, exec.CommandContext(b.Context(), "cp", "-r", "--reflink=never", filepath.Dir(entries[0].Path), b.TempDir()).Run())
 		cp += time.Since(began)
 		unix.Sync()
 		began = time.Now()
-		readAs(kind, e, 1, entries)
+		read(e, 1, entries)
 		ours += time.Since(began)
 	}
 	b.ReportMetric(100*cp.Seconds()/ours.Seconds(), "%-of-cp")
-	return ours
-}
-
-func BenchmarkSmallFiles(b *testing.B) {
-	ours := fetchBesideCopy(b, protocol.Ordered, 30_000, 4096)
-	b.ReportMetric(float64(b.N)*30_000/ours.Seconds(), "files/s")
-}
-
-func BenchmarkLargeFiles(b *testing.B) {
-	ours := fetchBesideCopy(b, protocol.Stream, 32, 32<<20)
-	b.ReportMetric(float64(b.N)*32*(32<<20)/1e6/ours.Seconds(), "MB/s")
+	b.ReportMetric(float64(b.N)*count/ours.Seconds(), "files/s")
 }
 
 // BenchmarkCachedPlan is a later epoch, in which each file has a copy and a fresh check.

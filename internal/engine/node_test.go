@@ -48,7 +48,7 @@ var stages = map[string]*regexp.Regexp{
 	"scheduler": regexp.MustCompile(`engine\.\(\*Engine\)\.(step|handle|tick)$`),
 	"events":    regexp.MustCompile(`engine\.\(\*Engine\)\.loop$`),
 	"plans":     regexp.MustCompile(`engine\.\(\*Engine\)\.accept$`),
-	"index":     regexp.MustCompile(`disk\.\(\*Store\)\.update$`),
+	"index":     regexp.MustCompile(`disk\.\(\*Store\)\.(update|peek)$`),
 	"orders":    regexp.MustCompile(`eviction\.\(\*Order|pagecache\.\(\*Ledger\)`),
 	"model":     regexp.MustCompile(`gain\.\(\*Model\)|measure\.\(\*Account\)\.(tick|LookedUp|Brought|Ended)$`),
 	"account":   regexp.MustCompile(`measure\.\(\*Account\)\.Run$`),

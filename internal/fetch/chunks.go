@@ -135,6 +135,11 @@ func (t *task) copyRun(ctx context.Context, from route, file *source.File, offse
 		made, leases, writers.all = append(made, x), append(leases, lease), append(writers.all, writer)
 	}
 	x := transfer{route: from, folders: t.folders, progress: t.progress, yield: t.yield, part: true, base: offset, size: min(int64(len(made))*writers.step, size-offset)}
+	if t.chunksPassMemory(file, offset, x.size) {
+		for _, writer := range writers.all {
+			writer.Direct()
+		}
+	}
 	if pages == nil {
 		err = x.fill(ctx, &writers)
 	} else if err = copyPages(ctx, &writers, io.NewSectionReader(pages, offset, x.size)); err == nil {

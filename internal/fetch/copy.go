@@ -132,14 +132,16 @@ func (t *task) copy(ctx context.Context, file *source.File) (Outcome, error) {
 	}
 	t.result.Lease = Lease{got.Lease, t.ID, t.store}
 	t.cache.worked()
-	t.admit(t.store.Path(got.Serial), file.Stat.Size)
+	if !got.direct {
+		t.admit(t.store.Path(got.Serial), file.Stat.Size)
+	}
 	return Copied, nil
 }
 
-// obtained is a leased copy. Fetched says that this task read it, and waited that it waited for another's fetch.
+// obtained is a leased copy. Fetched says that this task read it, direct that it wrote it past memory, and waited that it waited for another's fetch.
 type obtained struct {
 	disk.Lease
-	fetched, waited bool
+	fetched, direct, waited bool
 }
 
 // obtain replaces an existing copy that turns out to be damaged.
@@ -187,6 +189,9 @@ func (t *task) acquire(ctx context.Context, from route) (got obtained, err error
 			continue
 		}
 		if err = onDisk(err); writer != nil {
+			if got.direct = t.passesMemory(request.Size); got.direct {
+				writer.Direct()
+			}
 			if err = x.fill(ctx, writer); err != nil {
 				writer.Abandon()
 			} else {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"gofetch/internal/cache/disk"
 	"gofetch/internal/source"
@@ -46,6 +47,8 @@ type handle struct {
 	buffer []byte
 	// unwritten is the part of the buffer that readHead has filled.
 	unwritten []byte
+	// writing is the time that the cache's disk took for the latest stripe.
+	writing time.Duration
 }
 
 // Buffers hold a block, or for a file with many stripes, one of those: a request costs a round trip and processor time.
@@ -163,9 +166,13 @@ func (x *transfer) fillInLanes(ctx context.Context, first handle, writer copyWri
 			}
 		}
 		for offset, length := range lane.Stripes() {
-			run := func() error { return x.run(ctx, &h, writer, offset, offset+length, lane.End) }
+			run := func() (time.Duration, error) {
+				h.writing = 0
+				err := x.run(ctx, &h, writer, offset, offset+length, lane.End)
+				return h.writing, err
+			}
 			if x.yield == nil {
-				err = run()
+				_, err = run()
 			} else {
 				// A stream's first read waits for it to begin.
 				err = x.yield.Read(ctx, length == lanes.Stripe && (h.stream != nil || lanes.Most > 1), run)
@@ -188,9 +195,11 @@ func (x *transfer) run(ctx context.Context, h *handle, writer copyWriter, offset
 		if err != nil {
 			return err
 		}
+		began := time.Now()
 		if err := writer.WriteAt(block, offset); err != nil {
 			return onDisk(err)
 		}
+		h.writing += time.Since(began)
 		offset += int64(len(block))
 	}
 	return nil

@@ -11,6 +11,8 @@ const (
 	mostYieldingLanes = 64
 	// A source is saturated once its reads take so many times as long as at best.
 	saturatedAt = 1.8
+	// Doubling the lanes cannot slow reads by more than this. What does may be a stall of this machine, which passes.
+	mostSlowdown = 2 * saturatedAt
 	// Reads that yield use this share of what the source can give. Where a single lane saturates it, so do
 	// the job's own reads, which leave only narrowShare.
 	yieldingShare, narrowShare = 0.75, 0.1
@@ -42,7 +44,7 @@ func (h *headroom) add(took time.Duration, now time.Time) {
 	}
 	switch slowdown := float64(median) / float64(h.best); {
 	case slowdown > saturatedAt:
-		if h.lanes = yieldingShare * float64(h.width()) / slowdown; h.lanes < 1 {
+		if h.lanes = yieldingShare * float64(h.width()) / min(slowdown, mostSlowdown); h.lanes < 1 {
 			h.lanes = narrowShare
 		}
 		h.pause = min(max(2*h.pause, firstProbePause), longestProbePause)
@@ -98,7 +100,8 @@ func (y *Yield) Admit(ctx context.Context, lanes int) (done func(), err error) {
 }
 
 // Read makes one read when it is its turn. Typical says that its time can be compared with the others'.
-func (y *Yield) Read(ctx context.Context, typical bool, read func() error) error {
+// The function returns how much of that time was not the source's.
+func (y *Yield) Read(ctx context.Context, typical bool, read func() (aside time.Duration, err error)) error {
 	if err := y.await(ctx, &y.reading); err != nil {
 		return err
 	}
@@ -107,8 +110,8 @@ func (y *Yield) Read(ctx context.Context, typical bool, read func() error) error
 	typical = typical && y.reading == width
 	y.mu.Unlock()
 	defer y.leave(&y.reading, 1)
-	err := read()
-	took := time.Since(began)
+	aside, err := read()
+	took := time.Since(began) - aside
 	y.mu.Lock()
 	if err == nil && typical && width == y.width() {
 		y.add(took, time.Now())

@@ -14,9 +14,11 @@ type link struct {
 	mu                  sync.Mutex
 	roundTrip, transfer time.Duration
 	freeAt              time.Time
+	// During one second in five the cache's disk takes so long for each write.
+	writing time.Duration
 }
 
-func (l *link) read() error {
+func (l *link) read() (aside time.Duration, err error) {
 	time.Sleep(l.roundTrip)
 	l.mu.Lock()
 	if now := time.Now(); l.freeAt.Before(now) {
@@ -26,7 +28,11 @@ func (l *link) read() error {
 	until := l.freeAt
 	l.mu.Unlock()
 	time.Sleep(time.Until(until))
-	return nil
+	if time.Now().Unix()%5 == 0 {
+		aside = l.writing
+	}
+	time.Sleep(aside)
+	return aside, nil
 }
 
 func TestYieldingReadsLeaveTheLinkUnsaturated(t *testing.T) {
@@ -34,16 +40,18 @@ func TestYieldingReadsLeaveTheLinkUnsaturated(t *testing.T) {
 	for name, c := range map[string]struct {
 		roundTrip, transfer time.Duration
 		least, most         float64 // of what the link can carry
+		writing             time.Duration
 	}{
-		"a far, wide link":         {30 * time.Millisecond, 2 * time.Millisecond, 0.6, 0.85},
-		"a gigabit":                {4 * time.Millisecond, 5 * time.Millisecond, 0.4, 0.75},
-		"one lane saturates it":    {time.Millisecond, 50 * time.Millisecond, 0.05, 0.3},
-		"no lanes can saturate it": {100 * time.Millisecond, time.Millisecond, 0.55, 0.65},
+		"a far, wide link":         {30 * time.Millisecond, 2 * time.Millisecond, 0.6, 0.85, 0},
+		"a gigabit":                {4 * time.Millisecond, 5 * time.Millisecond, 0.4, 0.75, 0},
+		"one lane saturates it":    {time.Millisecond, 50 * time.Millisecond, 0.05, 0.3, 0},
+		"no lanes can saturate it": {100 * time.Millisecond, time.Millisecond, 0.55, 0.65, 0},
+		"the cache's disk stalls":  {4 * time.Millisecond, time.Millisecond, 0.45, 0.8, 200 * time.Millisecond},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), span)
 			defer cancel()
-			l := link{roundTrip: c.roundTrip, transfer: c.transfer}
+			l := link{roundTrip: c.roundTrip, transfer: c.transfer, writing: c.writing}
 			var y Yield
 			var reads atomic.Int64
 			var lanes sync.WaitGroup

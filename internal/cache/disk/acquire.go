@@ -82,12 +82,15 @@ func (s *Store) Has(key Key) bool { return s.HasEach([]Key{key})[0] }
 // HasEach is Has for many, in one turn at the index.
 func (s *Store) HasEach(keys []Key) []bool {
 	found := make([]bool, len(keys))
-	_ = s.update(func() error { // on failure there is none to be had
+	look := func() {
 		for i, key := range keys {
 			found[i] = s.index.find(key) != nil
 		}
-		return nil
-	})
+	}
+	if !s.peek(look) {
+		clear(found)
+		_ = s.update(func() error { look(); return nil }) // on failure there is none to be had
+	}
 	return found
 }
 

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,12 +18,6 @@ import (
 	"gofetch/internal/cache/sample"
 	"gofetch/internal/host"
 )
-
-// lockTimeout bounds the wait for the index, whose holder may have been stopped.
-const lockTimeout = 2 * time.Second
-
-// longestPause is the most time between two tries for the index.
-const longestPause = 2 * time.Millisecond
 
 var (
 	// ErrGone means that the directory was deleted or damaged under this Store, and must be opened again.
@@ -63,6 +56,8 @@ type Store struct {
 
 	mu         sync.Mutex // guards all down to leases, and is held with the index lock
 	lock       int
+	turns      int  // the changes that have been made since the index lock was taken, or 0 if it is not held
+	alone      bool // no other engine had a slot when it was taken
 	index      *index
 	slot       int        // -1 until one is taken
 	wanted     engineSlot // the limits that this engine asks for
@@ -82,6 +77,7 @@ type Store struct {
 	victims     *victims // of the claim that is being made, if it unlinks them later
 	forVictims  int64    // the bytes that are reserved for all such
 
+	waiting   atomic.Int32 // changes that wait for mu
 	evicting  sync.RWMutex // shared by the claims that may have victims to unlink
 	epochDone atomic.Bool
 	leases    leases
@@ -166,64 +162,6 @@ func (s *Store) path(name string) string { return s.root + "/" + name }
 // Usage returns the figures as of the last change.
 func (s *Store) Usage() Usage { return *s.usage.Load() }
 
-// update runs a change with the index locked, current and sound.
-func (s *Store) update(change func() error) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.gone {
-		return ErrGone
-	}
-	if err := s.lockIndex(); err != nil {
-		return err
-	}
-	defer s.sys.tryLock(s.lock, unix.F_UNLCK, 0) //nolint:errcheck // releasing a held lock cannot fail
-	// Someone may truncate or damage the mapped index. The flag then stays set for the next holder.
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			failure, _ := cause.(error)
-			if _, fault := cause.(interface{ Addr() uintptr }); !fault && !errors.Is(failure, errUnreadable) {
-				panic(cause)
-			}
-			s.gone, err = true, ErrGone
-		}
-	}()
-	if err := s.load(); err != nil {
-		return err
-	}
-	atomic.StoreUint32(&s.index.changing, 1)
-	s.applyReleases()
-	err = change()
-	budget, _ := s.limits()
-	if old := s.usage.Load(); old == nil || *old != (Usage{s.index.bytes, budget}) {
-		s.usage.Store(&Usage{s.index.bytes, budget})
-	}
-	if s.mapped.Load() != s.index {
-		s.mapped.Store(s.index)
-	}
-	atomic.StoreUint32(&s.index.changing, 0)
-	return err
-}
-
-func (s *Store) lockIndex() error {
-	var began time.Time
-	for pause := 20 * time.Microsecond; ; pause = min(2*pause, longestPause) {
-		if got, err := s.sys.tryLock(s.lock, unix.F_WRLCK, 0); got || err != nil {
-			s.stuckUntil = time.Time{}
-			return err
-		}
-		if began.IsZero() {
-			began = time.Now()
-		}
-		// Once the wait has run out, later callers do not each wait again.
-		if began.Before(s.stuckUntil) || time.Since(began) > lockTimeout {
-			s.stuckUntil = time.Now().Add(lockTimeout)
-			return ErrLocked
-		}
-		time.Sleep(pause)
-	}
-}
-
 // automaticLimits leaves half of the disk's bytes and inodes to others. In a file system that is
 // itself memory, copies cannot be paged out, so they get a quarter of what is spare.
 func (s *Store) automaticLimits() (bytes, files int64, err error) {
@@ -261,5 +199,5 @@ func (s *Store) detach() {
 		_ = unix.FcntlFlock(uintptr(s.lock), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 		_ = unix.Close(s.lock)
 	}
-	s.index, s.lock, s.gone = nil, -1, true
+	s.index, s.lock, s.turns, s.gone = nil, -1, 0, true
 }

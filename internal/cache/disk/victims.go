@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// To ask whether a copy is open and to unlink it takes twenty times as long as a change to the index. So a claim takes its
+// To ask whether a copy is open and to unlink it takes several times as long as a change to the index. So a claim takes its
 // small victims out of the index, and does both once it has let go of the lock and before it writes. Until then its own
 // charge stands for theirs, and any excess is reserved. A victim that proves to be in use is put back.
 

@@ -19,6 +19,7 @@ type Writer struct {
 	written  atomic.Int64
 	checksum atomic.Uint32
 	full     atomic.Bool
+	direct   bool
 }
 
 func (s *Store) newWriter(lease Lease, size int64) (*Writer, error) {
@@ -45,12 +46,28 @@ func (w *Writer) notice(err error) {
 	}
 }
 
+// Direct has the copy written past the page cache, where the file system allows that. Call it before the first write.
+// That takes less than half the processor time, and pushes nothing out of memory, but each write waits for the disk.
+func (w *Writer) Direct() {
+	// Writes that extend a file would take turns.
+	w.direct = unix.Fallocate(w.fd, 0, 0, w.size) == nil && w.setFlags(unix.O_DIRECT)
+}
+
+func (w *Writer) setFlags(flags int) bool {
+	_, err := unix.FcntlInt(uintptr(w.fd), unix.F_SETFL, flags)
+	return err == nil
+}
+
 // WriteAt writes whole blocks, or the file's last part. Parts may be written at once and in any order.
 func (w *Writer) WriteAt(data []byte, offset int64) error {
 	if end := offset + int64(len(data)); offset%BlockSize != 0 || end > w.size || end%BlockSize != 0 && end != w.size {
 		return fmt.Errorf("a write of %d bytes at %d is not made of whole blocks", len(data), offset)
 	}
-	if err := w.store.sys.write(w.fd, w.path, data, offset); err != nil {
+	err := w.store.sys.write(w.fd, w.path, data, offset)
+	if w.direct && errors.Is(err, unix.EINVAL) && w.setFlags(0) { // the last part is seldom whole sectors
+		err = w.store.sys.write(w.fd, w.path, data, offset)
+	}
+	if err != nil {
 		w.notice(err)
 		return err
 	}
