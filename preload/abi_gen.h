@@ -75,6 +75,7 @@ enum event_kind {
     LOOKED = 17,  // the job waited for a stat. A: Missed, if there was no such file; the text: the path
     CHECKED = 18,  // for the summary, a stat. A: Missed if there was no such file, and FromCopy if the source was not asked; B: how long it took; the text: the path
     CONSUMED = 19,  // for the summary, more use of a large file. A: bytes; B: separate runs; the text: a Consumption and the path
+    REACHED = 20,  // reads of a file that it holds have gone on in order, and left the descriptor's offset alone. A: their end; B: the descriptor; the text: the path
 };
 
 enum holding_flag {

@@ -189,6 +189,21 @@ def test_a_file_that_is_larger_than_the_cache_keeps_a_fixed_part(work, mount, da
     assert run.summary["extents"]["bytes"] >= 1.95 * CHUNK and copies(work) == kept
 
 
+@pytest.mark.parametrize("way", ["read", "pread"])
+def test_what_a_reader_in_order_has_passed_is_not_fetched_again(work, mount, data, way):
+    body = """
+        view.close()
+        crc = 0
+        for at in range(0, size, 1 << 17):
+            crc = zlib.crc32(read(at, 1 << 17), crc)
+            time.sleep(0.01)
+        print(crc)
+    """
+    slow = mount(data, read=0.002)
+    assert work.run(job(work, body, slow.path, way)).stdout == work.plain(job(work, body, data, way)).stdout
+    assert slow.stats().total.bytes < 1.15 * SIZE
+
+
 def test_a_sparse_terabyte_costs_what_is_read(work, mount, tmp_path):
     (folder := tmp_path / "sparse").mkdir()
     with open(folder / "00000.bin", "wb") as file:

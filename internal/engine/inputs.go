@@ -22,7 +22,7 @@ const pieceSize = 512
 func (e *Engine) handle(event *protocol.Event) {
 	e.account.Saw(event)
 	switch event.Kind {
-	case protocol.Ask, protocol.Damaged, protocol.Opened, protocol.Used, protocol.Holding, protocol.Using, protocol.Listing, protocol.Looked:
+	case protocol.Ask, protocol.Damaged, protocol.Opened, protocol.Used, protocol.Holding, protocol.Using, protocol.Reached, protocol.Listing, protocol.Looked:
 		if protocol.ValidPath(event.Text) {
 			e.handleFile(event)
 		}
@@ -76,6 +76,8 @@ func (e *Engine) handleFile(event *protocol.Event) {
 		e.readahead.Holding(event)
 	case protocol.Using:
 		e.readahead.Using(event.Text, event.A, event.B)
+	case protocol.Reached:
+		e.readahead.Reached(event.Text, int(event.PID), int(event.B), event.A)
 	case protocol.Listing:
 		e.folders.Handle(event)
 		e.profile.Saw(profile.List, event.Text, event.PID)

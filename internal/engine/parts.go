@@ -56,7 +56,7 @@ func newParts(ctx context.Context, board *protocol.Board, options fetch.Options,
 	options.InUse = func(path string) bool { return p.readahead.Holds(path) }
 	p = parts{fetcher: fetch.New(options), account: account, note: to.note, observing: s.Metrics.Observe, throttled: s.MaxBandwidth > 0}
 	p.readahead = readahead.New(board, readahead.Options{
-		Source: p.fetcher, Cache: p.fetcher, Note: to.note, Quiet: to.quiet,
+		Source: p.fetcher, Cache: p.fetcher, Note: to.note, Quiet: to.quiet, TakeCores: new(host.IdleCores).Take,
 		Ignored: func(path string) bool { return s.Metrics.Observe || protocol.NotData(path) || s.Exclude.Match(path) },
 	})
 	ignored := func(path string) bool { return s.Metrics.Observe || s.Exclude.Match(path) }

@@ -111,6 +111,7 @@ const (
 	Looked                        // the job waited for a stat. A: Missed, if there was no such file; the text: the path
 	Checked                       // for the summary, a stat. A: Missed if there was no such file, and FromCopy if the source was not asked; B: how long it took; the text: the path
 	Consumed                      // for the summary, more use of a large file. A: bytes; B: separate runs; the text: a Consumption and the path
+	Reached                       // reads of a file that it holds have gone on in order, and left the descriptor's offset alone. A: their end; B: the descriptor; the text: the path
 )
 
 // The flags of a Holding event.

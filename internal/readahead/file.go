@@ -51,13 +51,14 @@ type file struct {
 	watched bool
 	ranged  bool // a plan has asked for a range of it
 	job     jobUse
+	reached map[descriptor]int64 // of the job's latest descriptors
 	// introduced is the version that the job last named.
 	introduced   uint64
 	introducedAt time.Time
 }
 
 func newFile(r *Reader, path string) *file {
-	f := &file{reader: r, path: path, news: make(chan struct{}, 1)}
+	f := &file{reader: r, path: path, news: make(chan struct{}, 1), reached: map[descriptor]int64{}}
 	f.ctx, f.cancel = context.WithCancel(r.ctx)
 	f.stat, f.open, f.openLanes = sync.OnceValue(f.statOnce), sync.OnceValue(f.openOnce), sync.OnceValue(f.openLanesOnce)
 	f.keepsPages = sync.OnceValue(f.keepsPagesOnce)

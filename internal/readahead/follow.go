@@ -1,6 +1,7 @@
 package readahead
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -11,6 +12,9 @@ const (
 	mostAhead = 64 << 20
 	// A descriptor's position is polled this often, by whether it is moving.
 	pollMoving, pollStill = 5 * time.Millisecond, 100 * time.Millisecond
+	// A mount that streams reads ahead for the job itself, in a server on this machine. A further stream
+	// is opened only if so many cores are idle for it; otherwise it would take them from the job's own.
+	streamCores = 0.5
 )
 
 // stream is one forward pass of a descriptor through a file.
@@ -63,11 +67,19 @@ func (s *stream) next(size, limit int64, streaming bool) (offset, length int64) 
 	return offset, end - offset
 }
 
+// position is where a descriptor is being read: at its offset, unless the job has said otherwise.
+func (f *file) position(d descriptor) (at int64, open bool) {
+	at, open = d.position(f.info.Real)
+	f.reader.mu.Lock()
+	defer f.reader.mu.Unlock()
+	return cmp.Or(f.reached[d], at), open
+}
+
 // follow reads ahead of a descriptor for as long as the job keeps it open.
 func (f *file) follow(ctx context.Context, d descriptor) {
 	s := stream{at: f.size() + 1} // so that the first position starts a pass
 	for pause := time.Duration(0); sleep(ctx, pause); {
-		at, open := d.position(f.info.Real)
+		at, open := f.position(d)
 		// A shuffled epoch's jumps through a planned file can pass for a stream.
 		if job := f.jobUse(); !open || job.planned && job.runs > 1 {
 			return
@@ -90,7 +102,7 @@ func (f *file) follow(ctx context.Context, d descriptor) {
 		// The file is opened only if there is something to load, since an open may drop what the reader is about to use.
 		limit := min(mostAhead, max(f.reader.board.MemoryBudget.Load()/8, 4<<20))
 		streaming, _ := f.knownToStream()
-		if _, length := s.next(f.size(), limit, streaming); length == 0 {
+		if _, length := s.next(f.size(), limit, streaming); length == 0 || streaming && !f.reader.options.TakeCores(streamCores) {
 			continue
 		}
 		if f.open() != nil {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,6 +26,7 @@ var slowMount = host.Mount{Type: "fuse.slowfs"}
 
 // rig is a Reader and one file on a counting mount. The test plays the job, and the rig is the Reader's Source.
 type rig struct {
+	busy atomic.Bool // the machine has no idle cores
 	*Reader
 	t        *testing.T
 	mount    *slowfs.FS
@@ -67,7 +69,7 @@ func newRig(t *testing.T, size int64, options slowfs.Options) *rig {
 	board.MemoryBudget.Store(1 << 30)
 
 	r := &rig{t: t, mount: mount, path: filepath.Join(point, "data"), forgets: options.Forget, limits: source.NewLimits(source.Bounds{Requests: 64}), registry: openfiles.New(board)}
-	r.Reader = New(board, Options{Source: r, Quiet: func() bool { return false }, Note: func(sentence string) {
+	r.Reader = New(board, Options{Source: r, Quiet: func() bool { return false }, TakeCores: func(float64) bool { return !r.busy.Load() }, Note: func(sentence string) {
 		r.notesMu.Lock()
 		defer r.notesMu.Unlock()
 		r.notes = append(r.notes, sentence)

@@ -8,6 +8,8 @@ package readahead
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,6 +53,8 @@ type Options struct {
 	Note func(sentence string)
 	// Quiet reports whether this is a daemon whose jobs have gone quiet. Their files are then closed, so that no mount stays busy.
 	Quiet func() bool
+	// TakeCores is as host.IdleCores.Take.
+	TakeCores func(cores float64) bool
 }
 
 // Reader is safe for concurrent use.
@@ -144,12 +148,22 @@ func (r *Reader) Using(path string, bytes, runs int64) {
 	f.beginWatch()
 }
 
+// Reached reports where a descriptor's reads have got to, if they name their own offsets.
+func (r *Reader) Reached(path string, pid, fd int, at int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if f := r.files[path]; f != nil && at > 0 && slices.Contains(f.job.latest, descriptor{pid, fd}) {
+		f.reached[descriptor{pid, fd}] = at
+	}
+}
+
 // hold needs Reader.mu.
 func (f *file) hold(pid, fd int) {
 	if pid == 0 {
 		f.job.planned = true
 	} else {
 		f.job.add(descriptor{pid, fd})
+		maps.DeleteFunc(f.reached, func(d descriptor, _ int64) bool { return d == descriptor{pid, fd} || !slices.Contains(f.job.latest, d) })
 	}
 	f.beginWatch()
 }

@@ -189,6 +189,27 @@ func TestASequentialReaderIsFollowed(t *testing.T) {
 	r.atMost("bytes served", r.served(), read+min(2*read, 4*mib)+4096)
 }
 
+func TestAStreamingMountIsReadAheadOnlyOnIdleCores(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 256*mib, slowfs.Options{Streaming: &slowfs.Streaming{}})
+	r.streaming.Store(slowMount, &streamTest{known: true, streams: true})
+	r.busy.Store(true)
+	fd, at, buffer := r.jobOpens(), int64(0), make([]byte, 256<<10)
+	r.Hold(r.path, os.Getpid(), fd)
+	read := func() {
+		n, err := unix.Pread(fd, buffer, at)
+		must(t, err)
+		at += int64(n)
+		r.Reached(r.path, os.Getpid(), fd, at)
+	}
+	for ; at < 48*mib; time.Sleep(time.Millisecond) {
+		read()
+	}
+	r.atMost("bytes loaded", r.warmed(), 0)
+	r.busy.Store(false)
+	r.await("some loading", func() bool { read(); return r.warmed() > 0 })
+}
+
 func TestWhatIsLoadedAheadOfAReader(t *testing.T) {
 	const size = 200 * mib
 	for name, c := range map[string]struct {

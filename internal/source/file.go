@@ -90,11 +90,11 @@ func (r *fileReader) Lanes() Lanes { return r.mounts.lanes(r.file.Mount) }
 
 // prepare turns the page cache off where it would cost requests. On FUSE the kernel's readahead
 // reaches the mount out of order and runs into the next lane, and each open may drop pages that
-// another lane has not yet copied. A whole file on a mount that does not stream gains from it.
+// another lane has not yet copied. It also costs a second copying. A whole file that is too short for lanes gains from it, on a mount that does not stream.
 func (r *fileReader) prepare(length int64) {
 	r.streams = Streams(r.file.Mount)
-	partial := length < r.file.Stat.Size
-	if !r.direct && !r.refused && !r.sharing && r.file.Mount.IsFUSE() && (partial || r.streams && length > streamRead/8) {
+	inLanes := length < r.file.Stat.Size || length >= 32*FileStripe
+	if !r.direct && !r.refused && !r.sharing && r.file.Mount.IsFUSE() && (inLanes || r.streams && length > streamRead/8) {
 		r.setDirect(true)
 	}
 }

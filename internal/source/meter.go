@@ -15,8 +15,8 @@ const (
 	startsPerLane = 4
 	// leastGain is the share of a proportional gain in throughput for which more lanes are kept.
 	leastGain = 0.15
-	// unprovenWidth is the most lanes that are tried before any gain has been seen.
-	unprovenWidth = 16
+	// unprovenWidth is the most lanes that are tried before any gain has been seen, and unprovenStreams that on a mount where each costs bytes.
+	unprovenWidth, unprovenStreams = 64, 16
 	// A sample counts once it covers leastTime and leastStripes for each lane. It halves when it
 	// covers sampleTime, and one of more lanes than are in use is dropped after sampleLife, so that they are tried again.
 	leastTime, leastStripes = 20 * time.Millisecond, 3
@@ -62,10 +62,14 @@ func (t *throughput) width() int64 {
 			best, gained = i, true
 		}
 	}
+	unproven := int64(unprovenWidth)
+	if t.leastLane > 0 {
+		unproven = unprovenStreams
+	}
 	switch {
 	case best < 0:
 		return 1
-	case widest > best, best == len(widths)-1, !gained && widths[best] >= unprovenWidth:
+	case widest > best, best == len(widths)-1, !gained && widths[best] >= unproven:
 		return widths[best]
 	}
 	return widths[best+1]

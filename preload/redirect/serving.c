@@ -101,6 +101,9 @@ void serving_report(struct open_file *file, int fd, bool at_end) {
     if (!serving->announced && (at_end || !announce(file, fd, 0))) return;
     if (bytes > serving->reported_bytes && ring_has_room())
         ring_post(USING, bytes - serving->reported_bytes, runs - serving->reported_runs, file->path, file->path_length);
+    bool in_order = bytes > serving->reported_bytes && runs == serving->reported_runs;
+    if (in_order && fd >= 0 && file->usage.run_end != file->usage.position && ring_has_room())
+        ring_post(REACHED, file->usage.run_end, fd, file->path, file->path_length);
     serving->reported_bytes = bytes, serving->reported_runs = runs;
 }
 
