@@ -59,7 +59,7 @@ IMAGE_FLAGS = $(foreach name,BASE DAEMON_BASE GOPROXY PIP_INDEX_URL,$(if $($(nam
 .NOTPARALLEL:
 
 build: compilers $(LIBRARY)
-	CGO_ENABLED=0 $(GO) build -ldflags '-X gofetch/internal/cli.version=$(VERSION)' -o build/bin/ ./cmd/gofetch ./cmd/slowfs
+	CGO_ENABLED=0 $(GO) build -ldflags '-X gofetch/internal/cli.version=$(VERSION)' -o build/bin/ ./cmd/...
 
 demo: build
 	@$(INSTALL) demo

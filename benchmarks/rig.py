@@ -3,16 +3,19 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+import urllib.request
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 PROGRAMS = Path(__file__).resolve().parents[1] / "build" / "bin"
 GOFETCH = PROGRAMS / "gofetch"
+NFS = ("--lookup=2ms", "--open=2ms", "--read=4ms")
 OBJECT_STORE = ("--lookup=15ms", "--read=30ms", "--forget")
 
 
@@ -31,6 +34,12 @@ def write_backdated(path: Path, content: bytes) -> None:
     os.utime(path, (time.time() - 7 * 86400,) * 2)
 
 
+def backdate(root: Path) -> None:
+    """The same for a whole tree."""
+    for path in root, *root.rglob("*"):
+        os.utime(path, (time.time() - 7 * 86400,) * 2)
+
+
 @contextlib.contextmanager
 def slow_mount(source: Path, *flags: str) -> Iterator[Path]:
     """A new, and so cold, mount of the folder, with slowfs's flags."""
@@ -47,3 +56,74 @@ def slow_mount(source: Path, *flags: str) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             mount.rmdir()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def serving(ready: Callable[[], bool], *command: object) -> Iterator[None]:
+    with subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL) as server:
+        try:
+            while not ready():
+                if server.poll() is not None:
+                    sys.exit(f"{command[0]} did not start.")
+                time.sleep(0.02)
+            yield
+        finally:
+            server.terminate()
+
+
+@contextlib.contextmanager
+def mounted(*command: object) -> Iterator[Path]:
+    """The command gets the mount point as its last word."""
+    mount = Path(tempfile.mkdtemp())
+    try:
+        with serving(mount.is_mount, *command, mount):
+            yield mount
+    finally:
+        with contextlib.suppress(OSError):
+            mount.rmdir()
+
+
+class Bucket(NamedTuple):
+    endpoint: str
+    name: str
+    key: str = "benchmark"
+
+    @property
+    def remote(self) -> str:
+        """Its name for rclone."""
+        keys = f"access_key_id={self.key},secret_access_key={self.key}"
+        return f":s3,provider=Other,{keys},endpoint='{self.endpoint}':{self.name}"
+
+    def mount(self, *flags: str) -> contextlib.AbstractContextManager[Path]:
+        return mounted("rclone", "mount", "--config=", "--quiet", "--read-only", *flags, self.remote)
+
+    def sent(self) -> int:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.endpoint}/.sent") as answer:
+            return int(answer.read())
+
+
+@contextlib.contextmanager
+def slow_bucket(folder: Path) -> Iterator[Bucket]:
+    """Serves a folder as a bucket on loopback, with 30 ms to the first byte and 50 MB/s for each response."""
+    port = free_port()
+    # With ETags, the server would read a whole object for each request.
+    flags = "--config=", "--log-level=EMERGENCY", "--etag-hash=", "--buffer-size=0", f"--addr=127.0.0.1:{port}"
+    with (
+        serving(lambda: listens(port), "rclone", "serve", "s3", *flags, folder.parent),
+        subprocess.Popen([PROGRAMS / "slowhttp", f"http://127.0.0.1:{port}"], stdout=subprocess.PIPE) as proxy,
+    ):
+        try:
+            assert proxy.stdout is not None
+            yield Bucket(proxy.stdout.readline().decode().strip(), folder.name)
+        finally:
+            proxy.terminate()

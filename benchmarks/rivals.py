@@ -1,8 +1,9 @@
-"""Reads the same photos from the same slowed mount with GoFetch and with its rivals.
+"""Times whole commands that read the same photos from the same bucket, with GoFetch and with its rivals.
 
     python benchmarks/rivals.py [--photos N] [--json FILE] [CONTENDER...]
 
-Needs rclone and vmtouch on PATH, and the packages webdataset and litdata. Prints the table in docs/speed.md.
+Needs rclone, juicefs and redis-server on PATH, and the packages webdataset, litdata, mosaicml-streaming and ffcv.
+Each contender runs from cold with each of its settings, and its best is printed, as a row of docs/speed.md.
 """
 
 import argparse
@@ -10,30 +11,52 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import rival_jobs
 from PIL import Image
-from rig import GOFETCH, OBJECT_STORE, slow_mount, write_backdated
+from rig import GOFETCH, Bucket, backdate, free_port, listens, mounted, serving, slow_bucket
 
-EPOCHS, SHARDS = 3, 8
+# How a job comes by its data.
+ACCESS = {
+    "local": "",
+    "mount": "on the mount",
+    "gofetch": "on the mount",
+    "s3": "from `s3://`",
+    "copy": "after `rclone copy`",
+    "cache": "with `--vfs-cache-mode full`",
+    "juicefs": "on its own mount",
+    "warmup": "after `juicefs warmup`",
+}
+
+
+class Contender(NamedTuple):
+    name: str
+    form: str
+    """A loader of rival_jobs.py, or "juicefs"."""
+    settings: list[tuple[str, int]]
+    """Each is an access and a number of workers."""
+
+
 CONTENDERS = {
-    "plain": "DataLoader, 2 workers",
-    "workers": "DataLoader, 32 workers",
-    "vmtouch": "`vmtouch -t` first",
-    "copy": "`rclone copy --transfers 64` first",
-    "rclone": "`rclone mount` with its cache, 32 workers",
-    "webdataset": "WebDataset",
-    "litdata": "LitData",
-    "gofetch": "GoFetch",
+    "local": Contender("local disk, warm", "files", [("local", 2)]),
+    "gofetch": Contender("GoFetch", "files", [("gofetch", 2)]),
+    "workers": Contender("DataLoader", "files", [("mount", 32), ("mount", 64)]),
+    "copy": Contender("copying first", "files", [("copy", 2)]),
+    "rclone": Contender("rclone's cache", "files", [("cache", 16), ("cache", 32)]),
+    "webdataset": Contender("WebDataset", "webdataset", [("mount", 2), ("mount", 4), ("cache", 4)]),
+    "litdata": Contender("LitData", "litdata", [("mount", 2), ("s3", 2), ("s3", 4)]),
+    "streaming": Contender("MosaicML Streaming", "streaming", [("mount", 2), ("s3", 2), ("s3", 4)]),
+    "juicefs": Contender("JuiceFS", "juicefs", [("juicefs", 16), ("warmup", 2)]),
+    "ffcv": Contender("FFCV", "ffcv", [("cache", 2), ("copy", 2)]),
 }
 
 
@@ -48,127 +71,139 @@ def photo(number: int) -> bytes:
     return encoded.getvalue()
 
 
-def prepare(image: Image.Image) -> Any:
-    return np.array(image.convert("RGB").resize((224, 224), Image.Resampling.BILINEAR))
+def call(*command: object, variables: dict[str, str] | None = None) -> str:
+    done = subprocess.run(list(map(str, command)), env=os.environ | (variables or {}), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
 
 
-def job(kind: str, root: str, workers: int, count: int, epochs: int, scratch: str) -> None:
-    from torch.utils.data import DataLoader, Dataset
+class Volume(NamedTuple):
+    """A JuiceFS file system. Its metadata is in a Redis server with no delay, which flatters it."""
 
-    class Photos(Dataset[Any]):
-        def __len__(self) -> int:
-            return count
+    metadata: str
 
-        def __getitem__(self, index: int) -> Any:
-            with open(f"{root}/{index:06d}.jpg", "rb") as file:
-                return prepare(Image.open(file))
+    def point_at(self, bucket: Bucket) -> None:
+        keys = f"--access-key={bucket.key}", f"--secret-key={bucket.key}"
+        call(
+            "juicefs",
+            "format",
+            "--storage=minio",
+            f"--bucket={bucket.endpoint}/{bucket.name}",
+            *keys,
+            self.metadata,
+            "photos",
+        )
 
-    warnings.simplefilter("ignore")
-    options: dict[str, Any] = {"batch_size": 16, "num_workers": workers, "persistent_workers": True}
-    if kind == "webdataset":
-        import webdataset
-
-        shards = webdataset.WebDataset([f"{root}/{shard}.tar" for shard in range(SHARDS)], shardshuffle=SHARDS)
-        loader = DataLoader(shards.shuffle(100).map(lambda one: prepare(Image.open(io.BytesIO(one["jpg"])))), **options)
-    elif kind == "litdata":
-        import litdata
-
-        class Chunks(litdata.StreamingDataset):
-            def __getitem__(self, index: Any) -> Any:
-                return prepare(Image.open(io.BytesIO(super().__getitem__(index)["jpg"])))
-
-        loader = litdata.StreamingDataLoader(Chunks(f"local:{root}", cache_dir=scratch, shuffle=True), **options)
-    else:
-        loader = DataLoader(Photos(), shuffle=True, **options)
-    times = []
-    for _ in range(epochs):
-        began = time.perf_counter()
-        if (seen := sum(len(batch) for batch in loader)) != count:
-            sys.exit(f"{kind} gave {seen} of {count} photos")
-        times.append(time.perf_counter() - began)
-    print(json.dumps(times))
-
-
-def convert(kind: str, photos: Path, out: Path) -> float:
-    """Packs the photos from a warm local folder, which flatters the conversion, and returns its seconds."""
-    out.mkdir()
-    files = sorted(photos.iterdir())
-    if kind == "litdata":
-        from litdata.streaming.cache import Cache
-    began = time.perf_counter()
-    if kind == "litdata":
-        chunks = Cache(str(out), chunk_size=len(files) // SHARDS)
-        for index, file in enumerate(files):
-            chunks[index] = {"jpg": file.read_bytes()}
-        chunks.done()
-        chunks.merge()
-    else:
-        for shard in range(SHARDS):
-            with tarfile.open(out / f"{shard}.tar", "w") as archive:
-                for file in files[shard::SHARDS]:
-                    archive.add(file, file.name)
-    return time.perf_counter() - began
+    def mount(self, cache: Path) -> contextlib.AbstractContextManager[Path]:
+        quiet = "--quiet", "--no-syslog", "--no-agent", "--no-usage-report", "--no-bgjob", "--backup-meta=0"
+        trusting = "--attr-cache=3600", "--entry-cache=3600", "--open-cache=3600", "--free-space-ratio=0.01"
+        return mounted("juicefs", "mount", *quiet, *trusting, f"--cache-dir={cache}", self.metadata)
 
 
 @contextlib.contextmanager
-def rclone_cache(source: Path, scratch: Path) -> Iterator[Path]:
-    mount = Path(tempfile.mkdtemp(dir=source.parent))
-    flags = "--config=", "--read-only", "--vfs-cache-mode=full", f"--cache-dir={scratch}", "--log-level=ERROR"
-    with subprocess.Popen(["rclone", "mount", *flags, source, mount]) as server:
-        try:
-            while not os.path.ismount(mount):
-                if server.poll() is not None:
-                    sys.exit("rclone did not mount")
-                time.sleep(0.02)
-            yield mount
-        finally:
-            server.terminate()
+def metadata_server() -> Iterator[Volume]:
+    port = free_port()
+    with serving(lambda: listens(port), "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""):
+        yield Volume(f"redis://127.0.0.1:{port}/0")
 
 
-def measure(kind: str, photos: Path, count: int) -> dict[str, float]:
-    source, scratch, conversion = photos, Path(tempfile.mkdtemp(dir=photos.parent)), 0.0
-    if kind in ("webdataset", "litdata"):
-        conversion = convert(kind, photos, source := photos.with_name(kind))
-    with contextlib.ExitStack() as mounts:
-        root, began = mounts.enter_context(slow_mount(source, *OBJECT_STORE)), time.perf_counter()
-        if kind == "vmtouch":
-            subprocess.run(["vmtouch", "-qt", root], check=True)
-        elif kind == "copy":
-            subprocess.run(["rclone", "copy", "--config=", "-q", "--transfers=64", root, root := scratch], check=True)
-        elif kind == "rclone":
-            root = mounts.enter_context(rclone_cache(root, scratch))
+def convert(form: str, photos: Path, out: Path, volume: Volume) -> float:
+    """Returns its seconds. It reads a warm local folder, and all but JuiceFS write to one, which flatters them."""
+    out.mkdir()
+    began = time.perf_counter()
+    if form == "juicefs":
+        with slow_bucket(out) as bucket, tempfile.TemporaryDirectory() as cache:
+            volume.point_at(bucket)
+            with volume.mount(Path(cache)) as mount:
+                call("rclone", "copy", "--config=", "--transfers=64", "--inplace", photos, mount)
+    else:
+        call(sys.executable, rival_jobs.__file__, json.dumps(["convert", form, str(photos), str(out)]))
+    backdate(out)
+    return time.perf_counter() - began
+
+
+def measure(form: str, access: str, workers: int, source: Path, count: int, volume: Volume) -> dict[str, Any]:
+    with contextlib.ExitStack() as stack:
+        scratch, bucket = (
+            Path(stack.enter_context(tempfile.TemporaryDirectory())),
+            stack.enter_context(slow_bucket(source)),
+        )
+        root: object = {"local": source, "copy": scratch / "copy", "s3": f"s3://{bucket.name}"}.get(access)
+        if form == "juicefs":
+            volume.point_at(bucket)
+            root = stack.enter_context(volume.mount(scratch))
+        elif root is None:
+            cache = "--vfs-cache-mode=full", f"--cache-dir={scratch}", "--use-server-modtime"
+            root = stack.enter_context(bucket.mount(*cache if access == "cache" else ()))
+        os.sync()
+        began = time.perf_counter()
+        if access == "copy":
+            many = (
+                "--transfers=128",
+                "--multi-thread-cutoff=16M",
+                "--multi-thread-streams=16",
+                "--multi-thread-chunk-size=8M",
+            )
+            call("rclone", "copy", "--config=", *many, "--use-server-modtime", "--ignore-checksum", bucket.remote, root)
+        elif access == "warmup":
+            call("juicefs", "warmup", "--threads=128", root)
         waited = time.perf_counter() - began
-        # Where nothing is kept, each epoch is like the first, and slow.
-        workers, epochs = 32 if kind in ("workers", "rclone") else 2, 1 if kind in ("plain", "vmtouch") else EPOCHS
-        prefix = [GOFETCH, "run", "--quiet", "--cache-dir", scratch, "--"] if kind == "gofetch" else []
-        arguments = json.dumps([kind, str(root), workers, count, epochs, str(scratch)])
-        output = subprocess.check_output([*prefix, sys.executable, __file__, "--job", arguments])
-    times = json.loads(output.splitlines()[-1])
-    return {"first": count / (waited + times[0]), "last": count / times[-1], "conversion": conversion}
+        prefix = [GOFETCH, "run", f"--cache-dir={scratch}", "--"] if access == "gofetch" else []
+        job = json.dumps(["train", "files" if form == "juicefs" else form, str(root), count, workers, f"{scratch}/own"])
+        variables = {
+            "AWS_ACCESS_KEY_ID": bucket.key,
+            "AWS_SECRET_ACCESS_KEY": bucket.key,
+            "AWS_DEFAULT_REGION": "us-east-1",
+        }
+        variables |= {
+            "AWS_ENDPOINT_URL": bucket.endpoint,
+            "S3_ENDPOINT_URL": bucket.endpoint,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        printed = call(*prefix, sys.executable, rival_jobs.__file__, job, variables=variables)
+        times = json.loads(printed.splitlines()[-1])
+        return {
+            "setting": f"{workers} workers {ACCESS[access]}".strip(),
+            "whole": time.perf_counter() - began,
+            "first": count / (waited + times[0]),
+            "last": count / times[-1],
+            "sent": bucket.sent(),
+        }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("contenders", nargs="*", default=list(CONTENDERS), help=", ".join(CONTENDERS))
-    parser.add_argument("--photos", type=int, default=1024, help=f"a multiple of {16 * SHARDS}")
+    parser.add_argument(
+        "--photos", type=int, default=2048, help=f"a multiple of {rival_jobs.BATCH * rival_jobs.SHARDS}"
+    )
     parser.add_argument("--json", type=Path, help="also write the results to this file")
-    parser.add_argument("--job", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
-    if options.job:
-        job(*json.loads(options.job))
-        return
+    if unknown := set(options.contenders) - set(CONTENDERS):
+        parser.error(f"there is no contender named {min(unknown)}")
     results = {}
-    print("| | first epoch | last epoch | conversion |")
-    with tempfile.TemporaryDirectory() as name:
+    print("| | best setting | whole command | first epoch | last epoch | from the bucket | conversion |")
+    with tempfile.TemporaryDirectory() as folder, metadata_server() as volume:
+        (photos := Path(folder, "files")).mkdir()
         for number in range(options.photos):
-            write_backdated(Path(name, "photos", f"{number:06d}.jpg"), photo(number))
-        for kind in options.contenders:
-            results[CONTENDERS[kind]] = result = measure(kind, Path(name, "photos"), options.photos)
-            conversion = f"{result['conversion']:.1f} s" if result["conversion"] else "none"
-            print(f"| {CONTENDERS[kind]} | {result['first']:.0f} | {result['last']:.0f} | {conversion} |", flush=True)
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=2))
+            (photos / f"{number:06d}.jpg").write_bytes(photo(number))
+        backdate(photos)
+        for name, form, settings in (CONTENDERS[key] for key in options.contenders):
+            source = Path(folder, form)
+            conversion = 0.0 if source == photos else convert(form, photos, source, volume)
+            runs = [measure(form, *setting, source, options.photos, volume) for setting in settings]
+            print(*(f"{name}, {run['setting']}: {run['whole']:.1f} s" for run in runs), sep="\n", file=sys.stderr)
+            results[name] = best = min(runs, key=lambda run: run["whole"]) | {"conversion": conversion}
+            figures = f"{best['whole']:.1f} s | {best['first']:.0f} | {best['last']:.0f} | {best['sent'] / 1e6:.0f} MB"
+            print(
+                f"| {name} | {best['setting']} | {figures} | {f'{conversion:.0f} s' if conversion else 'none'} |",
+                flush=True,
+            )
+            if options.json:
+                options.json.write_text(json.dumps(results, indent=2))
+            if source != photos:
+                shutil.rmtree(source)
 
 
 if __name__ == "__main__":

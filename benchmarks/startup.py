@@ -17,15 +17,12 @@ from pathlib import Path
 from typing import Any
 
 import startup_jobs
-from rig import GOFETCH, slow_mount
-
-NFS = ("--lookup=2ms", "--open=2ms", "--read=4ms")
+from rig import GOFETCH, NFS, backdate, slow_mount
 
 
 def make_dataset(name: str, root: Path) -> None:
     startup_jobs.JOBS[name][0](root)
-    for path in root, *root.rglob("*"):
-        os.utime(path, (time.time() - 7 * 86400,) * 2)
+    backdate(root)
 
 
 def timed(name: str, root: Path, *prefix: str | Path) -> dict[str, Any]:
