@@ -2,7 +2,10 @@ package host
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
+	"strings"
 	"testing"
 	"testing/fstest"
 )
@@ -105,5 +108,19 @@ func TestSpareMemoryIsUnderTheTightestLimit(t *testing.T) {
 		if got := newGauge(fakeRoot(t, c.files), parseMounts(mountTable)).Spare(); got != c.want {
 			t.Errorf("%s: got %d MB, want %d", name, got/mb, c.want/mb)
 		}
+	}
+}
+
+func TestOnlyTheEngineGetsLaxTimers(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	childs := func() string {
+		text, _ := exec.CommandContext(t.Context(), "cat", "/proc/self/timerslack_ns").Output()
+		return strings.TrimSpace(string(text))
+	}
+	before, engines := childs(), ""
+	WithLaxTimers(func() { engines = childs() })
+	if jobs := childs(); engines != "1000000" || jobs != before {
+		t.Errorf("the engine has %s, and the job %s where it had %s", engines, jobs, before)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -64,10 +65,23 @@ func ShareTasks(spare, wantedProcs, wantedRequests int) (procs, requests int) {
 	return procs, min(wantedRequests, max((share-procs)*4/5, 2))
 }
 
+// Go takes a processor from a thread that is blocked on a source only once its monitor has noticed, and while it finds any to take,
+// the monitor wakes every 20 µs. With the hand-overs, that costs a quarter of the engine's time. So the engine has processors
+// to spare, whatever the cores, and lets the kernel put its timers off.
+const leastProcs, timerSlack = 16, time.Millisecond
+
+// WithLaxTimers calls a function that starts an engine. The monitor's thread can only inherit its slack. The caller must be locked to its thread.
+func WithLaxTimers(start func()) {
+	if own, err := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0); err == nil && unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(max(int(timerSlack), own)), 0, 0, 0) == nil {
+		defer unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(own), 0, 0, 0) //nolint:errcheck // it has just been allowed
+	}
+	start()
+}
+
 // FitThreads keeps this process within its share of the spare tasks, and returns how many requests it may have in flight.
 func FitThreads(wantedRequests int) int {
-	procs, requests := ShareTasks(SpareTasks(), runtime.GOMAXPROCS(0), wantedRequests)
-	if procs < runtime.GOMAXPROCS(0) {
+	procs, requests := ShareTasks(SpareTasks(), max(runtime.GOMAXPROCS(0), leastProcs), wantedRequests)
+	if procs != runtime.GOMAXPROCS(0) {
 		runtime.GOMAXPROCS(procs)
 	}
 	return requests

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/config"
+	"gofetch/internal/host"
 	"gofetch/internal/logging"
 	"gofetch/internal/protocol"
 )
@@ -127,11 +128,13 @@ func (s *session) startEngine() error {
 		return err
 	}
 	s.engineBegan = time.Now()
-	s.engine, err = syscall.ForkExec(program, []string{"gofetch", EngineCommand}, &syscall.ProcAttr{
-		Dir:   "/",
-		Env:   append(os.Environ(), settingsVariable+"="+string(settings)),
-		Files: []uintptr{null.Fd(), null.Fd(), log.Fd(), boardFD: s.file.Fd(), socketFD: s.socket.Fd()},
-		Sys:   &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
+	host.WithLaxTimers(func() {
+		s.engine, err = syscall.ForkExec(program, []string{"gofetch", EngineCommand}, &syscall.ProcAttr{
+			Dir:   "/",
+			Env:   append(os.Environ(), settingsVariable+"="+string(settings)),
+			Files: []uintptr{null.Fd(), null.Fd(), log.Fd(), boardFD: s.file.Fd(), socketFD: s.socket.Fd()},
+			Sys:   &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
+		})
 	})
 	s.board.EnginePID.Store(int32(s.engine))
 	slog.Info("starting an engine", "engine_pid", s.engine, "incarnation", s.board.Incarnation.Load())

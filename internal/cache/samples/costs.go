@@ -2,14 +2,15 @@ package samples
 
 import (
 	"math"
-	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"gofetch/internal/cache/disk"
 	"gofetch/internal/diagnose/advise"
+	"gofetch/internal/host"
 	"gofetch/internal/protocol"
 )
 
@@ -103,6 +104,8 @@ func (m *costMeter) add(now [quantities]int64) {
 
 func (m *costMeter) ready() bool { return m.updates >= 3 && m.sums[sumSamples] > 0 }
 
+var cores = sync.OnceValue(host.Cores)
+
 func per(a, b float64) float64 {
 	if b <= 0 {
 		return 0
@@ -134,7 +137,7 @@ func (m *costMeter) costs(workers, loops, uses int64) advise.Costs {
 		Crowding:      per(s[sumSampleClock], s[sumSampleTime]),
 		Preparable:    min(per(preparable, s[sumSamples]), 1),
 		Remade:        per(s[sumPreparedRandom], preparable*float64(uses)),
-		Workers:       float64(workers), Loops: float64(loops), Cores: float64(min(runtime.NumCPU(), runtime.GOMAXPROCS(0))),
+		Workers:       float64(workers), Loops: float64(loops), Cores: cores(),
 	}
 	c.Miss, c.Hit, c.Load = 20e-6*imagesEach+0.4e-9*c.DecodedBytes, 50e-6*imagesEach+0.7e-9*c.DecodedBytes, 60e-6+0.6e-9*c.PreparedBytes
 	const enough = 16
