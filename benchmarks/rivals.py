@@ -160,6 +160,7 @@ def measure(form: str, access: str, workers: int, source: Path, count: int, volu
             "AWS_ENDPOINT_URL": bucket.endpoint,
             "S3_ENDPOINT_URL": bucket.endpoint,
             "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ALLOW_HTTP": "true",
         }
         printed = call(*prefix, sys.executable, rival_jobs.__file__, job, variables=variables)
         times = json.loads(printed.splitlines()[-1])

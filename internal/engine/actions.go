@@ -166,7 +166,7 @@ func (e *Engine) fetch(ctx context.Context, task *scheduler.Task) {
 			"bytes", result.SourceBytes, "took", time.Duration(protocol.Now()-task.Began), "error", result.Err)
 	}
 	if e.meter.Fetched(task.Began, result.SourceBytes); task.Length == 0 {
-		e.account.Ended(task.Request.Path, result.Outcome)
+		e.account.Ended(task.Request.Path, &result)
 	}
 	if result.Lease.Valid() && task.Length == 0 {
 		e.haveCopy(task, result.Lease, result.Check.Stat.Size, result.SourceBytes)

@@ -76,3 +76,12 @@ def test_stats_are_empty_without_an_engine(work):
     for board in "", "1:/dev/null":
         env = {"PYTHONPATH": str(REPOSITORY / "python"), "GOFETCH_BOARD": board}
         assert work.plain(command, env=env).stdout == "{}\n"
+
+
+def test_a_local_file_does_not_end_the_start_up_where_the_cache_has_copies(work, mount, blobs, tmp_path):
+    slow, settings = mount(blobs(32)), tmp_path / "settings.yaml"
+    settings.write_text("epochs: 1")
+    work.plain([*work.prefix()[:1], "warm", "--cache-dir", work.cache, slow.path])
+    summary = work.run(["sh", "-c", f"cat {settings}; sleep 1; cat {slow.path}/* > /dev/null"]).summary
+    assert summary["stages"]["startup"] >= 1
+    assert [dataset["suffix"] for dataset in summary["datasets"]] == [".bin"]

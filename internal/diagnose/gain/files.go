@@ -18,6 +18,8 @@ type file struct {
 	listedAt      time.Duration
 	listedFor     int32 // the last process to read that listing
 	reason        Reason
+	// ordinary says that it is on a fast disk, and was only looked at in case it had a copy.
+	ordinary bool
 
 	// fromCopy says how its last open was answered.
 	fromCopy bool
@@ -109,10 +111,17 @@ func (m *Model) Listing(path string, at time.Duration) {
 	}
 }
 
-// Knows reports whether the engine has looked at a file.
+// Knows reports whether the engine has looked at a file that may be data.
 func (m *Model) Knows(path string) bool {
 	f := m.byKey[keyOf(path)]
-	return f != nil && f.sized
+	return f != nil && f.sized && !f.ordinary
+}
+
+// Ordinary says whether the engine's look has shown a file to be none of its business.
+func (m *Model) Ordinary(path string, ordinary bool) {
+	if f := m.byKey[keyOf(path)]; f != nil {
+		f.ordinary = ordinary
+	}
 }
 
 // Brought says that the engine has read so many bytes of a file that it has looked up: for a copy, or to load them in place.

@@ -125,10 +125,11 @@ var reasons = map[fetch.Outcome]gain.Reason{
 }
 
 // Ended takes the outcome of a fetch.
-func (a *Account) Ended(name string, outcome fetch.Outcome) {
+func (a *Account) Ended(name string, result *fetch.Result) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.model.Left(name, reasons[outcome])
+	a.model.Left(name, reasons[result.Outcome])
+	a.model.Ordinary(name, result.Outcome == fetch.Absent && !result.Remote)
 }
 
 func now() time.Duration { return time.Duration(protocol.Now()) }

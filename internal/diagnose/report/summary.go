@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"gofetch/internal/diagnose/advise"
 	"gofetch/internal/diagnose/metrics"
@@ -188,7 +189,7 @@ func (s Summary) moved() (parts []string) {
 		parts = append(parts, fmt.Sprintf("loaded %s into memory", Bytes(s.BytesWarmed)))
 	}
 	if s.Folders.Served > 0 {
-		parts = append(parts, fmt.Sprintf("listed %s folders ahead of the job", humanize.Comma(s.Folders.Served)))
+		parts = append(parts, fmt.Sprintf("listed %s %s ahead of the job", humanize.Comma(s.Folders.Served), english.PluralWord(int(s.Folders.Served), "folder", "")))
 	}
 	if s.Folders.Absences > 0 {
 		parts = append(parts, fmt.Sprintf("knew of %s files that they do not exist", humanize.Comma(s.Folders.Absences)))
