@@ -70,11 +70,15 @@ def listens(port: int) -> bool:
 
 @contextlib.contextmanager
 def serving(ready: Callable[[], bool], *command: object) -> Iterator[None]:
-    with subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL) as server:
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen([str(word) for word in command], stdout=log, stderr=log) as server,
+    ):
         try:
             while not ready():
                 if server.poll() is not None:
-                    sys.exit(f"{command[0]} did not start.")
+                    log.seek(0)
+                    sys.exit(f"{command[0]} did not start: {log.read()}")
                 time.sleep(0.02)
             yield
         finally:

@@ -1,6 +1,7 @@
 """One job in each rival's own terms, and the conversion that the rival needs. rivals.py runs it."""
 
 import io
+import itertools
 import json
 import os
 import sys
@@ -60,8 +61,8 @@ def litdata(root: str, count: int, workers: int, scratch: str) -> Iterable[Any]:
         def __getitem__(self, index: Any) -> Any:
             return prepare(super().__getitem__(index)["jpg"])
 
-    source = root if root.startswith("s3://") else f"local:{root}"
-    loader: Iterable[Any] = StreamingDataLoader(Chunks(source, cache_dir=scratch, shuffle=True), **loading(workers))
+    chunks = Chunks(f"local:{root}", cache_dir=scratch, shuffle=True, max_pre_download=4)
+    loader: Iterable[Any] = StreamingDataLoader(chunks, **loading(workers))
     return loader
 
 
@@ -140,13 +141,13 @@ def train(kind: str, root: str, count: int, workers: int, scratch: str) -> None:
     """Prints each epoch's seconds. The first includes making the loader, but not the imports."""
     for library in "torch", *{kind} - {"files"}:
         __import__(library)
-    times, began = [], time.perf_counter()
+    marks = [time.perf_counter()]
     loader = LOADERS[kind](root, count, workers, scratch)
     for _ in range(EPOCHS):
         if (seen := sum(len(batch) for batch in loader)) != count:
             sys.exit(f"{kind} gave {seen} of {count} photos")
-        times.append(-began + (began := time.perf_counter()))
-    print(json.dumps(times))
+        marks.append(time.perf_counter())
+    print(json.dumps([end - start for start, end in itertools.pairwise(marks)]))
 
 
 if __name__ == "__main__":

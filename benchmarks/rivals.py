@@ -30,7 +30,6 @@ ACCESS = {
     "local": "",
     "mount": "on the mount",
     "gofetch": "on the mount",
-    "s3": "from `s3://`",
     "copy": "after `rclone copy`",
     "cache": "with `--vfs-cache-mode full`",
     "juicefs": "on its own mount",
@@ -52,9 +51,9 @@ CONTENDERS = {
     "workers": Contender("DataLoader", "files", [("mount", 32), ("mount", 64)]),
     "copy": Contender("copying first", "files", [("copy", 2)]),
     "rclone": Contender("rclone's cache", "files", [("cache", 16), ("cache", 32)]),
-    "webdataset": Contender("WebDataset", "webdataset", [("mount", 2), ("mount", 4), ("cache", 4)]),
-    "litdata": Contender("LitData", "litdata", [("mount", 2), ("s3", 2), ("s3", 4)]),
-    "streaming": Contender("MosaicML Streaming", "streaming", [("mount", 2), ("s3", 2), ("s3", 4)]),
+    "webdataset": Contender("WebDataset", "webdataset", [("mount", 4), ("cache", 2)]),
+    "litdata": Contender("LitData", "litdata", [("mount", 2), ("mount", 4)]),
+    "streaming": Contender("MosaicML Streaming", "streaming", [("mount", 2), ("mount", 4)]),
     "juicefs": Contender("JuiceFS", "juicefs", [("juicefs", 16), ("warmup", 2)]),
     "ffcv": Contender("FFCV", "ffcv", [("cache", 2), ("copy", 2)]),
 }
@@ -71,8 +70,8 @@ def photo(number: int) -> bytes:
     return encoded.getvalue()
 
 
-def call(*command: object, variables: dict[str, str] | None = None) -> str:
-    done = subprocess.run(list(map(str, command)), env=os.environ | (variables or {}), capture_output=True, text=True)
+def call(*command: object) -> str:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return done.stdout
@@ -129,7 +128,7 @@ def measure(form: str, access: str, workers: int, source: Path, count: int, volu
             Path(stack.enter_context(tempfile.TemporaryDirectory())),
             stack.enter_context(slow_bucket(source)),
         )
-        root: object = {"local": source, "copy": scratch / "copy", "s3": f"s3://{bucket.name}"}.get(access)
+        root: object = {"local": source, "copy": scratch / "copy"}.get(access)
         if form == "juicefs":
             volume.point_at(bucket)
             root = stack.enter_context(volume.mount(scratch))
@@ -151,18 +150,7 @@ def measure(form: str, access: str, workers: int, source: Path, count: int, volu
         waited = time.perf_counter() - began
         prefix = [GOFETCH, "run", f"--cache-dir={scratch}", "--"] if access == "gofetch" else []
         job = json.dumps(["train", "files" if form == "juicefs" else form, str(root), count, workers, f"{scratch}/own"])
-        variables = {
-            "AWS_ACCESS_KEY_ID": bucket.key,
-            "AWS_SECRET_ACCESS_KEY": bucket.key,
-            "AWS_DEFAULT_REGION": "us-east-1",
-        }
-        variables |= {
-            "AWS_ENDPOINT_URL": bucket.endpoint,
-            "S3_ENDPOINT_URL": bucket.endpoint,
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_ALLOW_HTTP": "true",
-        }
-        printed = call(*prefix, sys.executable, rival_jobs.__file__, job, variables=variables)
+        printed = call(*prefix, sys.executable, rival_jobs.__file__, job)
         times = json.loads(printed.splitlines()[-1])
         return {
             "setting": f"{workers} workers {ACCESS[access]}".strip(),
