@@ -30,6 +30,7 @@ ACCESS = {
     "local": "",
     "mount": "on the mount",
     "gofetch": "on the mount",
+    "direct": "with `--s3-mount`",
     "copy": "after `rclone copy`",
     "cache": "with `--vfs-cache-mode full`",
     "juicefs": "on its own mount",
@@ -47,7 +48,7 @@ class Contender(NamedTuple):
 
 CONTENDERS = {
     "local": Contender("local disk, warm", "files", [("local", 2)]),
-    "gofetch": Contender("GoFetch", "files", [("gofetch", 2)]),
+    "gofetch": Contender("GoFetch", "files", [("gofetch", 2), ("direct", 2)]),
     "workers": Contender("DataLoader", "files", [("mount", 32), ("mount", 64)]),
     "copy": Contender("copying first", "files", [("copy", 2)]),
     "rclone": Contender("rclone's cache", "files", [("cache", 16), ("cache", 32)]),
@@ -122,6 +123,14 @@ def convert(form: str, photos: Path, out: Path, volume: Volume) -> float:
     return time.perf_counter() - began
 
 
+def gofetch_prefix(access: str, cache: Path, root: object, bucket: Bucket) -> list[object]:
+    run = [GOFETCH, "run", f"--cache-dir={cache}"]
+    if access == "direct":
+        keys = f"AWS_ACCESS_KEY_ID={bucket.key}", f"AWS_SECRET_ACCESS_KEY={bucket.key}"
+        return ["env", *keys, *run, f"--s3-endpoint={bucket.endpoint}", f"--s3-mount={root}=s3://{bucket.name}", "--"]
+    return [*run, "--"] if access == "gofetch" else []
+
+
 def measure(form: str, access: str, workers: int, source: Path, count: int, volume: Volume) -> dict[str, Any]:
     with contextlib.ExitStack() as stack:
         scratch, bucket = (
@@ -148,7 +157,7 @@ def measure(form: str, access: str, workers: int, source: Path, count: int, volu
         elif access == "warmup":
             call("juicefs", "warmup", "--threads=128", root)
         waited = time.perf_counter() - began
-        prefix = [GOFETCH, "run", f"--cache-dir={scratch}", "--"] if access == "gofetch" else []
+        prefix = gofetch_prefix(access, scratch, root, bucket)
         job = json.dumps(["train", "files" if form == "juicefs" else form, str(root), count, workers, f"{scratch}/own"])
         printed = call(*prefix, sys.executable, rival_jobs.__file__, job)
         times = json.loads(printed.splitlines()[-1])

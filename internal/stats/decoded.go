@@ -12,6 +12,7 @@ type DecodedTotals struct {
 	Decodes           int64   `json:"decodes" help:"Images decoded."`
 	DecodeSeconds     float64 `json:"decode_seconds" help:"Processor time in decoders."`
 	SavedSeconds      float64 `json:"saved_seconds" help:"Processor time that decoded pixels saved."`
+	StoreSeconds      float64 `json:"store_seconds" help:"Processor time to store decoded pixels, and to look for them in vain."`
 	Bytes             int64   `json:"bytes" level:"true" help:"Room that decoded samples take."`
 	Damaged           int64   `json:"damaged" help:"Stored samples that failed their check."`
 	FromShared        int64   `json:"from_shared" help:"Decoded samples from other machines."`
@@ -26,18 +27,19 @@ type DecodedTotals struct {
 	PredictedUncached int64   `json:"predicted_rate_uncached" level:"true" help:"Samples a second expected of copies alone."`
 }
 
-// DecodingSaved is the processor time that decoded and prepared samples have saved. A prepared one saves the mean time to make one.
+// DecodingSaved is the processor time that decoded and prepared samples have saved, less what storing pixels took. A prepared one saves the mean time to make one.
 func (t *Totals) DecodingSaved() float64 {
 	d := &t.Decoded
 	making := Ratio(t.SampleCPUSeconds-d.PreparedSeconds, float64(t.Samples-d.PreparedHits))
-	return d.SavedSeconds + max(float64(d.PreparedHits)*making-d.PreparedSeconds, 0)
+	return d.SavedSeconds - d.StoreSeconds + max(float64(d.PreparedHits)*making-d.PreparedSeconds, 0)
 }
 
 func decoded(c *protocol.DecodedCounters) DecodedTotals {
 	return DecodedTotals{
 		Hits: c.Hits.Load(), Decodes: c.Decodes.Load(), DecodeSeconds: seconds(&c.DecodeTime),
 		SavedSeconds: time.Duration(c.SavedTime.Load() - c.HitTime.Load()).Seconds(), Bytes: c.Kept[0].Load(),
-		Damaged: int64(c.Damaged.Load()), FromShared: int64(c.FromShared.Load()),
+		StoreSeconds: seconds(&c.StoreTime) + seconds(&c.MissTime),
+		Damaged:      int64(c.Damaged.Load()), FromShared: int64(c.FromShared.Load()),
 		PreparedHits: c.PreparedHits.Load(), PreparedMade: c.PreparedMade.Load(), PreparedSeconds: seconds(&c.PreparedTime),
 		PreparedRandom: c.PreparedRandom.Load(), PreparedBytes: c.Kept[1].Load(),
 		TransferBytes: c.TransferBytes.Load(), TransferSeconds: seconds(&c.TransferTime),

@@ -163,6 +163,7 @@ EXPORT bool gofetch_sample_write(uint8_t *entry, int64_t size, bool prepared, in
     do {
         if ((int64_t)left < charge) return false;
     } while (!__atomic_compare_exchange_n(credit, &left, left - charge, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE));
+    keep_heap();
     uint32_t sums[4];
     checksum(entry, size, sums);
     memcpy(entry, sums, SUMS);

@@ -24,6 +24,7 @@ def test_a_job_bound_by_decoding_gets_the_cache_unasked_and_a_later_job_shares_i
     assert run.stdout == work.plain([*script, remote.source, 4]).stdout
     decoded = run.summary["decoded"]
     assert 96 <= decoded["hits"] <= 2 * 96  # none is stored until a second epoch begins
+    assert decoded["store_seconds"] > 0
     assert decoded["predicted_rate"] > decoded["predicted_rate_uncached"]
     assert any("of decoded pixels" in line for line in run.own_lines)
     assert [(row["dataset"], row.get("samples"), row["files"]) for row in listing(work)] == [
