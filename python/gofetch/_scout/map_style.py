@@ -25,6 +25,7 @@ _WATCH_LIMIT = 4
 _RANGE_RERUNS = 2  # samples that are run several times, to see whether their places are drawn
 _PLACES = 16  # at which such a dataset is then tried
 _GUESS_SECONDS = 0.05
+_OPENING_BATCHES, _OPENING_SECONDS, _OPENING_LEAD = 24, 3, 32  # the lead is in batches
 
 Sample = tuple[int, Any]
 """A batch's number and one index in it."""
@@ -89,7 +90,8 @@ class _Planner:
         self._silent = self._watches = self._reruns = 0
         self._size = self._first_size = min(max(4 * batch_size, 16), _FIRST_SLICE)
         self._lead = _LEAD // batch_size + 1
-        self._sent_at = 0.0
+        self._sent_at, self._began = 0.0, time.monotonic()
+        self._opening_ends = scout.shared.drawn + _OPENING_BATCHES
         self._read_ahead: collections.deque[tuple[int, int]] = collections.deque(maxlen=_LAST_SLICE)
         """For each sample that opened real files: its batch, and the finder's `real_bytes` before it."""
         self.end = 0
@@ -103,7 +105,7 @@ class _Planner:
                 continue  # only the workers can know them
             with _random_kept(self._loader):
                 done = self._send_slice(part)
-            paced = self._finder.reads_files or self._ranges
+            paced = self._finder.reads_files or self._ranges or self._is_opening()
             self._size = self._first_size if paced else min(2 * self._size, _LAST_SLICE)
             if done:
                 self._scout.shared.planned = max(self._scout.shared.planned, position(part[done - 1]))
@@ -118,6 +120,8 @@ class _Planner:
             guessed = self._send_first_files(part, math.inf)
         elif self._ranges:
             self._keep_near(part[0], 2 * self._lead)  # ranges take long to find, and chunks may soon make them needless
+        while self._is_opening() and part[0][0] > self._scout.shared.drawn + _OPENING_LEAD and self._scout.carry_on():
+            self._scout.pause()
         entries: list[native.Entry] = []
         done = 0
         for number, index in part:
@@ -139,6 +143,11 @@ class _Planner:
                 self._flush(entries)
         self._flush(entries)
         return done
+
+    def _is_opening(self) -> bool:
+        """Whether the workers' scouts are still gaining their lead, for which distant samples would leave no core."""
+        early = self._scout.shared.passed < self._opening_ends and time.monotonic() - self._began < _OPENING_SECONDS
+        return self._draws and early
 
     def _keep_near(self, sample: Sample, batches: int) -> None:
         while sample[0] > self._scout.shared.drawn + batches and self._scout.carry_on():
