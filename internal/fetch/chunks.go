@@ -135,7 +135,7 @@ func (t *task) copyRun(ctx context.Context, from route, file *source.File, offse
 		made, leases, writers.all = append(made, x), append(leases, lease), append(writers.all, writer)
 	}
 	x := transfer{route: from, folders: t.folders, progress: t.progress, yield: t.yield, part: true, base: offset, size: min(int64(len(made))*writers.step, size-offset)}
-	if t.chunksPassMemory(file, offset, x.size) {
+	if pages == nil && t.passesMemory(size) {
 		for _, writer := range writers.all {
 			writer.Direct()
 		}

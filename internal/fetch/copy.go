@@ -189,9 +189,7 @@ func (t *task) acquire(ctx context.Context, from route) (got obtained, err error
 			continue
 		}
 		if err = onDisk(err); writer != nil {
-			if got.direct = t.passesMemory(request.Size); got.direct {
-				writer.Direct()
-			}
+			got.direct = t.passesMemory(request.Size) && writer.Direct()
 			if err = x.fill(ctx, writer); err != nil {
 				writer.Abandon()
 			} else {

@@ -93,8 +93,6 @@ type Fetcher struct {
 	shared  *shared.Tier
 	cache   *cache
 	memory  pagecache.Ledger
-	// chunksInMemory is the bytes of the chunks that were written through the page cache.
-	chunksInMemory atomic.Int64
 
 	// localLimits are for reads of the cache's own disk, which the source's limits do not bind.
 	localLimits *source.Limits

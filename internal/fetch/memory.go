@@ -87,25 +87,13 @@ func (t *task) load(ctx context.Context, path string, size int64, inPlace *sourc
 	return err
 }
 
-// passesMemory reports whether a copy is to be written straight to the disk: it is large, no read of it is at hand, and memory has no room for it.
+// passesMemory reports whether a file's copy or chunks are to be written straight to the disk: it is large, no read of it is at hand,
+// and memory either has no room for it or was not asked for by `warm`.
 func (t *task) passesMemory(size int64) bool {
 	if t.Purpose == Warm {
 		return size >= leastChunk && t.MaxLoad == 0
 	}
 	return size >= leastChunk && t.Priority == Background && size > t.memory.Room()
-}
-
-// chunksPassMemory is that for a run of a file's chunks. Those are on no ledger, so they are counted here.
-// Memory gets the first files that it can hold whole.
-func (t *task) chunksPassMemory(file *source.File, offset, length int64) bool {
-	if t.Purpose == Warm {
-		return t.passesMemory(file.Stat.Size)
-	}
-	if t.chunksInMemory.Load()+file.Stat.Size-offset > t.memory.Room() || file.Stat.Size > t.memory.Room() {
-		return true
-	}
-	t.chunksInMemory.Add(length)
-	return false
 }
 
 // admit puts pages that are brought into memory on the ledger, and drops others to make room.

@@ -28,7 +28,7 @@ func (c *IdleCores) take(cores float64, now time.Time, read func() (float64, err
 	if elapsed := now.Sub(c.at); elapsed >= shortestIdle {
 		seconds, err := read()
 		switch {
-		case err != nil:
+		case err != nil, seconds == 0: // some sandboxes count nothing
 			c.left = math.Inf(1)
 		case elapsed > longestIdle:
 			c.left = 0

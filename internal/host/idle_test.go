@@ -20,7 +20,7 @@ func TestIdleCoresAreSharedOut(t *testing.T) {
 			t.Errorf("%+v: %d", step, given)
 		}
 	}
-	if seconds, err := idleSeconds(); seconds <= 0 || err != nil {
-		t.Errorf("this machine has been idle for %v s: %v", seconds, err)
+	if _, err := idleSeconds(); err != nil || !new(IdleCores).take(1, began, func() (float64, error) { return 0, nil }) {
+		t.Errorf("a machine that counts nothing is never idle, or this one cannot be read: %v", err)
 	}
 }

@@ -67,19 +67,25 @@ func (s *stream) next(size, limit int64, streaming bool) (offset, length int64) 
 	return offset, end - offset
 }
 
-// position is where a descriptor is being read: at its offset, unless the job has said otherwise.
-func (f *file) position(d descriptor) (at int64, open bool) {
+// position is where a descriptor is being read: at its offset, unless the job has said otherwise since that last moved.
+// It keeps the offset for the next call.
+func (f *file) position(d descriptor, lastOffset *int64) (at int64, open bool) {
 	at, open = d.position(f.info.Real)
 	f.reader.mu.Lock()
 	defer f.reader.mu.Unlock()
+	if at != *lastOffset {
+		delete(f.reached, d)
+	}
+	*lastOffset = at
 	return cmp.Or(f.reached[d], at), open
 }
 
 // follow reads ahead of a descriptor for as long as the job keeps it open.
 func (f *file) follow(ctx context.Context, d descriptor) {
 	s := stream{at: f.size() + 1} // so that the first position starts a pass
+	var lastOffset int64
 	for pause := time.Duration(0); sleep(ctx, pause); {
-		at, open := f.position(d)
+		at, open := f.position(d, &lastOffset)
 		// A shuffled epoch's jumps through a planned file can pass for a stream.
 		if job := f.jobUse(); !open || job.planned && job.runs > 1 {
 			return

@@ -179,6 +179,7 @@ func TestASequentialReaderIsFollowed(t *testing.T) {
 	r.board.MemoryBudget.Store(32 * mib)
 	fd, read := r.jobOpens(), int64(0)
 	r.Hold(r.path, os.Getpid(), fd)
+	r.Reached(r.path, os.Getpid(), fd, 4096) // a header was read with pread
 	r.await("some loading", func() bool {
 		n, err := unix.Read(fd, make([]byte, 32<<10))
 		must(t, err)

@@ -12,7 +12,7 @@ type DecodedTotals struct {
 	Decodes           int64   `json:"decodes" help:"Images decoded."`
 	DecodeSeconds     float64 `json:"decode_seconds" help:"Processor time in decoders."`
 	SavedSeconds      float64 `json:"saved_seconds" help:"Processor time that decoded pixels saved."`
-	StoreSeconds      float64 `json:"store_seconds" help:"Processor time to store decoded pixels, and to look for them in vain."`
+	StoreSeconds      float64 `json:"store_seconds" help:"Processor time to store samples, and to look for pixels in vain."`
 	Bytes             int64   `json:"bytes" level:"true" help:"Room that decoded samples take."`
 	Damaged           int64   `json:"damaged" help:"Stored samples that failed their check."`
 	FromShared        int64   `json:"from_shared" help:"Decoded samples from other machines."`
@@ -27,7 +27,7 @@ type DecodedTotals struct {
 	PredictedUncached int64   `json:"predicted_rate_uncached" level:"true" help:"Samples a second expected of copies alone."`
 }
 
-// DecodingSaved is the processor time that decoded and prepared samples have saved, less what storing pixels took. A prepared one saves the mean time to make one.
+// DecodingSaved is the processor time that decoded and prepared samples have saved, less what storing them took. A prepared one saves the mean time to make one.
 func (t *Totals) DecodingSaved() float64 {
 	d := &t.Decoded
 	making := Ratio(t.SampleCPUSeconds-d.PreparedSeconds, float64(t.Samples-d.PreparedHits))

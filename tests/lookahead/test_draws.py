@@ -112,6 +112,20 @@ def test_a_second_loader_with_the_same_seed_does_not_take_the_firsts_forecast(fa
     assert_planned(run(far_jobs, body), 320)
 
 
+def test_distant_samples_are_not_planned_before_the_workers_scouts_have_their_lead(far_jobs):
+    body = """
+        if "gofetch" in sys.modules:
+            from gofetch._scout import map_style
+            map_style._OPENING_SECONDS = 600
+
+        def get(i):
+            return read(FILES[i % 1000]) + read(random.choice(FILES))
+
+        train(DataLoader(Indexed(get, 20_000), 2, shuffle=True, num_workers=1), steps=12, every=1)
+    """
+    assert 24 <= run(far_jobs, "import sys" + textwrap.dedent(body))["planned"] < 500
+
+
 def test_draws_that_no_copy_could_repeat_are_given_up(far_jobs):
     body = """
         def get(i):

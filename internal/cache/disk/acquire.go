@@ -79,7 +79,7 @@ const orderLimit = 1 << 18
 // Has reports whether the cache has any version of a source.
 func (s *Store) Has(key Key) bool { return s.HasEach([]Key{key})[0] }
 
-// HasEach is Has for many, in one turn at the index.
+// HasEach is Has for many.
 func (s *Store) HasEach(keys []Key) []bool {
 	found := make([]bool, len(keys))
 	look := func() {

@@ -15,7 +15,7 @@ var errUnreadable = errors.New("the cache's index is unreadable")
 // The pages of a table with fewer entries than prefaultedTable are mostly writable already.
 const prefaultedTable = 1 << 17
 
-// index is the mapped hash table, with linear probing. Its methods need the index lock.
+// index is the mapped hash table, with linear probing. Its methods need the index lock, but see Store.peek.
 type index struct {
 	*header
 	table  []entry

@@ -103,7 +103,7 @@ func (s *Store) passIndexOn() {
 }
 
 // peek runs a function that only reads the index, without the lock. It reports false, and what was read
-// is void, if another engine may have changed the index meanwhile.
+// is void, if another engine was seen to change the index meanwhile. A whole change that leaves the totals alone is not seen, so this is for hints.
 func (s *Store) peek(read func()) (sound bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -113,19 +113,16 @@ func (s *Store) peek(read func()) (sound bool) {
 	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() { sound = !isDamage(recover()) && sound }()
-	type state struct {
-		serial         uint64
-		bytes, entries int64
+	totals := func() [3]int64 {
+		return [...]int64{int64(atomic.LoadUint64(&x.serial)), atomic.LoadInt64(&x.bytes), atomic.LoadInt64(&x.entries)}
 	}
-	current := func() (state, bool) {
-		still := atomic.LoadUint32(&x.changing) == 0 && atomic.LoadUint32(&x.moved) == 0 && x.magic == indexMagic
-		return state{atomic.LoadUint64(&x.serial), atomic.LoadInt64(&x.bytes), atomic.LoadInt64(&x.entries)}, still
+	still := func() bool {
+		return atomic.LoadUint32(&x.changing) == 0 && atomic.LoadUint32(&x.moved) == 0 && x.magic == indexMagic
 	}
-	before, still := current()
-	if !still {
+	before := totals()
+	if !still() {
 		return false
 	}
 	read()
-	after, still := current()
-	return still && after == before
+	return still() && totals() == before
 }

@@ -46,11 +46,16 @@ func (w *Writer) notice(err error) {
 	}
 }
 
-// Direct has the copy written past the page cache, where the file system allows that. Call it before the first write.
+// Direct has the copy written past the page cache, and reports whether the file system allows that. Call it before the first write.
 // That takes less than half the processor time, and pushes nothing out of memory, but each write waits for the disk.
-func (w *Writer) Direct() {
+func (w *Writer) Direct() bool {
 	// Writes that extend a file would take turns.
-	w.direct = unix.Fallocate(w.fd, 0, 0, w.size) == nil && w.setFlags(unix.O_DIRECT)
+	if err := w.store.sys.do("allocate", w.path, func() error { return unix.Fallocate(w.fd, 0, 0, w.size) }); err != nil {
+		_ = unix.Ftruncate(w.fd, 0) // or what it did get would keep the disk full until the writes fail
+		return false
+	}
+	w.direct = w.setFlags(unix.O_DIRECT)
+	return w.direct
 }
 
 func (w *Writer) setFlags(flags int) bool {
