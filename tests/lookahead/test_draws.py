@@ -114,8 +114,8 @@ def test_a_second_loader_with_the_same_seed_does_not_take_the_firsts_forecast(fa
 
 def test_distant_samples_are_not_planned_before_the_workers_scouts_have_their_lead(far_jobs):
     body = """
-        if "gofetch" in sys.modules:
-            from gofetch._scout import map_style
+        if "_gofetch" in sys.modules:
+            from _gofetch._scout import map_style
             map_style._OPENING_SECONDS = 600
 
         def get(i):
