@@ -123,7 +123,9 @@ def test_distant_samples_are_not_planned_before_the_workers_scouts_have_their_le
 
         train(DataLoader(Indexed(get, 20_000), 2, shuffle=True, num_workers=1), steps=12, every=1)
     """
-    assert 24 <= run(far_jobs, "import sys" + textwrap.dedent(body))["planned"] < 500
+    assert (
+        24 <= run(far_jobs, "import sys" + textwrap.dedent(body))["planned"] < 2000
+    )  # the 1,000 files may be named too
 
 
 def test_draws_that_no_copy_could_repeat_are_given_up(far_jobs):
