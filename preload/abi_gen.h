@@ -355,8 +355,10 @@ struct board {
     uint32_t published;
     uint32_t no_copies;  // the cache was empty, so that an open of an unknown file need not ask
     uint32_t replans;  // rises when the engine wants the job to send its plans again
-    uint32_t changes;  // rises with each new entry of modified, and with unfollowed
+    uint32_t changes;  // rises with each new entry of modified, and with renames and unfollowed
+    uint32_t renames;  // of regular files; it rises once the new name is on the board
     uint32_t unfollowed;  // children that have ended after running without the interposer
+    char unused_68[4];
     int64_t heartbeat;
     int64_t quiet_until;  // until when the job will not wait
     int64_t memory_budget;
@@ -364,19 +366,19 @@ struct board {
     uint32_t attached;  // processes of the job that have mapped the board
     uint32_t attached_pythons;
     uint32_t unplanned;  // rises when a dataset has waited for a file that no plan named
-    char unused_104[24];
+    char unused_112[24];
     uint32_t engine_wake;
-    char unused_132[60];
+    char unused_140[60];
     uint64_t head;
-    char unused_200[56];
+    char unused_208[56];
     uint64_t tail;
-    char unused_264[56];
+    char unused_272[56];
     uint64_t counters[256];
     uint32_t wake_words[1024];
     char socket[112];
     char copies[1024];
     char listings[64];  // the path of the engine's listings, once it has begun to make any
-    char unused_7664[70160];
+    char unused_7672[70152];
     struct slot slots[65536];
     uint64_t modified[262144];  // a Bloom filter of the files that the job has changed
     struct cell ring[32768];

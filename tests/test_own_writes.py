@@ -40,7 +40,7 @@ JOB = """
             os._exit(0)
         os.read(done, 1)
 
-    def unseen(change):  # the wait is one that no wrapper sees
+    def unseen(change, pause=lambda: time.sleep(0.001)):  # no wrapper sees a wait for the child, only the pauses
         done = mmap.mmap(-1, 1)
         if os.fork() == 0:
             try:
@@ -49,7 +49,7 @@ JOB = """
                 done[0] = 1
                 os._exit(0)
         while not done[0]:
-            time.sleep(0.01)
+            pause()
 
     def spawn_onto(path):
         onto = [(os.POSIX_SPAWN_OPEN, 1, path, os.O_WRONLY, 0)]
@@ -417,3 +417,30 @@ def test_what_is_open_sees_a_write_under_the_name_that_a_child_gave_it(alike):
             print(file.read(4))
     """)
     assert lines == ["b'new!'"] * 2
+
+
+def test_a_rename_that_fails_does_not_hide_the_name_that_a_file_has(alike):
+    lines = alike("""
+        import contextlib
+        def change():
+            moved = path.rename(path.with_suffix(".1"))
+            with contextlib.suppress(FileNotFoundError):
+                moved.rename(ROOT / "no such folder" / "name")
+            overwrite(moved)
+        expect_copy(file := open(path := cached("set/00000.bin"), "rb", buffering=0))
+        unseen(change, os.sched_yield)
+        print(file.read(4))
+    """)
+    assert lines == ["b'new!'"]
+
+
+def test_an_open_file_that_could_not_be_found_is_found_after_its_next_rename(alike):
+    lines = alike("""
+        expect_copy(file := open(path := cached("set/00000.bin"), "rb", buffering=0))
+        (ROOT / "a").mkdir()
+        unseen(lambda: path.rename(ROOT / "a" / "name").parent.rename(ROOT / "b"), os.sched_yield)
+        os.pread(file.fileno(), 4, 0)
+        unseen(lambda: overwrite((ROOT / "b" / "name").rename(ROOT / "name")))
+        print(file.read(4))
+    """)
+    assert lines == ["b'new!'"]

@@ -373,7 +373,8 @@ type header struct {
 	published   atomic.Uint32
 	NoCopies    atomic.Uint32 // the cache was empty, so that an open of an unknown file need not ask
 	Replans     atomic.Uint32 // rises when the engine wants the job to send its plans again
-	changes     uint32        // rises with each new entry of modified, and with unfollowed
+	changes     uint32        // rises with each new entry of modified, and with renames and unfollowed
+	renames     uint32        // of regular files; it rises once the new name is on the board
 	unfollowed  uint32        // children that have ended after running without the interposer
 
 	Heartbeat       atomic.Int64

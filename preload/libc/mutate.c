@@ -30,15 +30,6 @@ void changes_before_write(int folder, const char *path) {
     listing_changed(folder, path);
 }
 
-static struct change renaming(int from_folder, const char *from, int to_folder, const char *to, unsigned flags) {
-    struct change moved = changing(from_folder, from, false), replaced = changing(to_folder, to, !(flags & EXCHANGE));
-    if (!moved.far_reaching) inherit_offer_name(&moved.status, to_folder, to);
-    if (!replaced.far_reaching && flags & EXCHANGE) inherit_offer_name(&replaced.status, from_folder, from);
-    replaced.far_reaching |= moved.far_reaching;
-    replaced.deletes &= replaced.status.st_ino != moved.status.st_ino;
-    return replaced;
-}
-
 // The generation rises after the change, so a check that began before it cannot count as fresh.
 static int changed(const struct change *change, int result) {
     if (result == 0 && change->far_reaching) ADD(board->generation, 1);
@@ -49,6 +40,12 @@ static int changed(const struct change *change, int result) {
 // Takes the result of a call that makes or removes a name.
 static int named(int folder, const char *path, int result) {
     if (result == 0) listing_changed(folder, path);
+    return result;
+}
+
+// Takes the result of a rename that has given this path to what the change describes.
+static int arrived(const struct change *change, int folder, const char *path, int result) {
+    if (result == 0 && !change->far_reaching) inherit_offer_name(&change->status, folder, path);
     return result;
 }
 
@@ -76,18 +73,26 @@ static int named(int folder, const char *path, int result) {
         named(folder, path, status);                                                                             \
     })
 
+#define RENAME(from_at, from, to_at, to, exchange, call)                                                        \
+    {                                                                                                           \
+        struct change moved = changing(from_at, from, false), replaced = changing(to_at, to, !(exchange));      \
+        replaced.deletes &= replaced.status.st_ino != moved.status.st_ino;                                      \
+        int result = arrived(&moved, to_at, to, named(from_at, from, REMOVAL(to_at, to, call)));                \
+        if (exchange) arrived(&replaced, from_at, from, result);                                                \
+        return changed(&moved, changed(&replaced, result));                                                     \
+    }
+
 WRAP(int, rmdir, const char *path) { return REMOVAL(AT_FDCWD, path, NEXT(rmdir)(path)); }
 WRAP(int, unlink, const char *path) CHANGE(UNLINKING(AT_FDCWD, path), REMOVAL(AT_FDCWD, path, NEXT(unlink)(path)))
 WRAP(int, remove, const char *path) CHANGE(UNLINKING(AT_FDCWD, path), REMOVAL(AT_FDCWD, path, NEXT(remove)(path)))
 WRAP(int, unlinkat, int at, const char *path, int flags)
 CHANGE(flags & AT_REMOVEDIR ? NOTHING : UNLINKING(at, path), REMOVAL(at, path, NEXT(unlinkat)(at, path, flags)))
 WRAP(int, rename, const char *from, const char *to)
-CHANGE(renaming(AT_FDCWD, from, AT_FDCWD, to, 0), named(AT_FDCWD, from, REMOVAL(AT_FDCWD, to, NEXT(rename)(from, to))))
+RENAME(AT_FDCWD, from, AT_FDCWD, to, false, NEXT(rename)(from, to))
 WRAP(int, renameat, int from_at, const char *from, int to_at, const char *to)
-CHANGE(renaming(from_at, from, to_at, to, 0), named(from_at, from, REMOVAL(to_at, to, NEXT(renameat)(from_at, from, to_at, to))))
+RENAME(from_at, from, to_at, to, false, NEXT(renameat)(from_at, from, to_at, to))
 WRAP(int, renameat2, int from_at, const char *from, int to_at, const char *to, unsigned flags)
-CHANGE(renaming(from_at, from, to_at, to, flags),
-       named(from_at, from, REMOVAL(to_at, to, NEXT_OR_SYS(renameat2, from_at, from, to_at, to, flags))))
+RENAME(from_at, from, to_at, to, flags & EXCHANGE, NEXT_OR_SYS(renameat2, from_at, from, to_at, to, flags))
 WRAP(int, link, const char *from, const char *to) CHANGE(HERE(from), named(AT_FDCWD, to, NEXT(link)(from, to)))
 WRAP(int, linkat, int from_at, const char *from, int to_at, const char *to, int flags)
 CHANGE(AT(from_at, from), named(to_at, to, NEXT(linkat)(from_at, from, to_at, to, flags)))

@@ -50,7 +50,7 @@ static void record_if_shared(const struct maps_entry *entry, void *unused) {
 // Records as modified the files that this process can write through a mapping.
 void changes_record_mappings(void) { maps_each(record_if_shared, NULL); }
 
-static bool follows_source(const struct open_file *file) { return LOAD(file->on_copy) && !file->orphaned; }
+static bool follows_source(const struct open_file *file) { return LOAD(file->on_copy) && !is_orphan(file); }
 
 // Compares the source with the copy, and moves to it if they differ. Returns whether it moved.
 static bool recheck(struct open_file *file) {

@@ -127,9 +127,16 @@ __attribute__((noinline)) static int open_renamed_source(const struct slot *slot
     return inherit_name(slot, &name) ? open_source_at(slot, AT_FDCWD, name.text) : -ENOENT;
 }
 
-int source_reopen(const struct slot *slot, int folder, const char *path) {
-    int source = open_source_at(slot, folder, path);
-    return source == -ENOENT || source == -ENOTDIR ? open_renamed_source(slot) : source;
+static bool is_missing(int source) { return source == -ENOENT || source == -ENOTDIR; }
+
+// Returns a descriptor or minus the error number. A source that is not found makes the file an orphan.
+int source_reopen(struct open_file *file, int folder, const char *path) {
+    struct slot slot = file->source;
+    uint32_t renames = LOAD(board->renames);
+    int source = open_source_at(&slot, folder, path);
+    if (is_missing(source)) source = open_renamed_source(&slot);
+    file->renames = renames, file->orphaned = is_missing(source);
+    return source;
 }
 
 // Makes the descriptors and mappings of one open lead to the source, at the same offsets.
@@ -164,16 +171,12 @@ static bool can_duplicate(int fd, int count) {
 // Moves an open from its copy to its source, which is looked for at the path. Returns whether it did.
 bool copy_leave(struct open_file *file, int folder, const char *path) {
     if (scouting || !files_are_own()) return false;
-    struct slot slot = file->source;
-    int source = source_reopen(&slot, folder, path);
+    uint64_t serial = file->source.serial;
+    int source = source_reopen(file, folder, path);
     if (source >= 0 && file->mapped && !can_duplicate(source, MAPPINGS_MOVE_DESCRIPTORS)) SYS(close, source), source = -EMFILE;
-    if (source == -ENOENT || source == -ENOTDIR) {
-        file->orphaned = true;
-    } else if (source < 0) {
-        changes_retry_move(file, -source);
-    }
+    if (source < 0 && !is_missing(source)) changes_retry_move(file, -source);
     if (source < 0) return false;
-    move_to_source(file, slot.serial, source);
+    move_to_source(file, serial, source);
     SYS(close, source);
     return true;
 }
@@ -220,7 +223,7 @@ bool copy_flock(int fd, int operation, int *error) {
     file_unlock(file);
     if (operation & LOCK_UN) return true;
     if (!shared) return copy_leave(file, AT_FDCWD, file->path), false;
-    int source = source_reopen(&file->source, AT_FDCWD, file->path);
+    int source = source_reopen(file, AT_FDCWD, file->path);
     if (source < 0) return false;
     *error = -SYS(flock, source, operation);
     if (!*error) {

@@ -50,7 +50,7 @@ void inherit_offer(int fd) {
     board->inherited_copies[record.source.serial % INHERITED_COPIES] = record;
 }
 
-// Call before renaming the file that has this status: other processes may have it open on a copy.
+// Call after renaming the file that had this status: other processes may have it open on a copy.
 void inherit_offer_name(const struct stat *status, int folder, const char *path) {
     struct name name;
     if (!S_ISREG(status->st_mode) || !LOAD(board->published) || !path_normalize(&name, folder, path)) return;
@@ -58,6 +58,8 @@ void inherit_offer_name(const struct stat *status, int folder, const char *path)
     memcpy(record.path, name.text, name.length);
     record.checksum = checksum(&record);
     board->inherited_copies[status->st_ino % INHERITED_COPIES] = record;
+    ADD(board->renames, 1);
+    ADD(board->changes, 1);
 }
 
 // Gives the path, without its key, to which the job last renamed a copy's source.

@@ -169,8 +169,7 @@ void overlays_remove(struct open_file *file, int folder, const char *path) {
     if (scouting || !files_are_own()) return;
     STORE(file->serving.state, UNSERVABLE);
     if (!LOAD(file->serving.overlaid)) return;
-    struct removal removal = {.file = file, .source = source_reopen(&file->source, folder, path)};
-    if (removal.source == -ENOENT || removal.source == -ENOTDIR) file->orphaned = true;
+    struct removal removal = {.file = file, .source = source_reopen(file, folder, path)};
     if (removal.source < 0) return;
     sigset_t signals;
     gate_close(&signals);
@@ -264,7 +263,7 @@ static void review_all(bool urgent) {
     struct open_file *file;
     uint32_t begun = LOAD(overlays_wanted);
     for (int cursor = 0; (file = file_next(&cursor));) {
-        if (!file->mapped || (LOAD(file->serving.state) != SERVABLE && (!file->serving.overlaid || file->orphaned))) continue;
+        if (!file->mapped || (LOAD(file->serving.state) != SERVABLE && (!file->serving.overlaid || is_orphan(file)))) continue;
         news |= review(file, watched >= turn && watched < turn + CHECKS_A_REVIEW, urgent);
         watched++;
     }

@@ -68,10 +68,11 @@ struct open_file {
     bool on_copy;
     bool mapped;
     bool streamed;       // a stream reads it, perhaps by a function that has no wrapper
-    bool orphaned;       // the source is no longer at the path
+    bool orphaned;       // the source was not found at the last look
     bool overdue;        // a move to the source has failed, and is to be tried again
     bool ended;          // a read has found the end
     uint32_t unfollowed;  // the board's, at the last check
+    uint32_t renames;     // the board's, before that look for the source
     int64_t checked;      // when the source was last seen to equal the copy
     int64_t grace_end;
     uint64_t copy_inode;
@@ -165,7 +166,11 @@ int copy_open(const struct name *name, const struct slot *slot, int flags);
 uint64_t copy_serial(int fd);
 struct open_file *copy_behind(int fd, const struct stat *status);
 bool copy_source_stat(int fd, const struct stat *status, struct slot *slot);
-int source_reopen(const struct slot *slot, int folder, const char *path);
+int source_reopen(struct open_file *file, int folder, const char *path);
+
+// A source that was not found may have been between two names, so it is looked for again after each rename.
+static inline bool is_orphan(const struct open_file *file) { return file->orphaned && file->renames == LOAD(board->renames); }
+
 bool copy_leave(struct open_file *file, int folder, const char *path);
 void copies_leave_file(uint64_t device, uint64_t inode, int folder, const char *path);
 void copies_leave_descriptor(int fd);
