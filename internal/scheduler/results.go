@@ -48,7 +48,7 @@ func (s *Scheduler) fetched(t *Task, r *fetch.Result) {
 	case r.Outcome == fetch.TooLarge && (r.Remote || t.Request.MaxSize <= SmallSize), r.Outcome == fetch.Absent, r.Outcome == fetch.Checked && r.Remote:
 		s.postpone(f, false) // its uses are chosen for again, with what is now known
 	}
-	s.considerResting(r)
+	s.considerResting(t, r)
 	s.afterTask(f)
 }
 
@@ -81,7 +81,7 @@ func (s *Scheduler) renewed(in Renewed) {
 			f.known.leased, outcome = true, fetch.Reused
 			s.publish(f, 0)
 			s.publishFamily(f.family, protocol.Data)
-			s.wake()
+			s.wake(calmTime)
 			if t.plan != nil {
 				t.plan.remote = true
 			}

@@ -82,6 +82,7 @@ func New(options Options) *Scheduler {
 		guesses: newGuessSet(options.Guesses),
 		sources: sourceSet{byName: map[string]*source{}, latest: &source{pace: newPace(options.MaxInflight)}},
 		lead:    newLead(),
+		rest:    rest{coldCost: firstColdCost},
 	}
 }
 
