@@ -10,13 +10,13 @@ type counterBlock struct {
 	Counters Counters
 	_        [32*8 - unsafe.Sizeof(Counters{})]byte
 	Decoded  DecodedCounters
-	_        [32*8 - unsafe.Sizeof(DecodedCounters{})]byte
+	_        [40*8 - unsafe.Sizeof(DecodedCounters{})]byte
 	Shared   SharedCounters `abi:"-"`
 	_        [16*8 - unsafe.Sizeof(SharedCounters{})]byte
 	Guesses  GuessCounters
 	_        [24*8 - unsafe.Sizeof(GuessCounters{})]byte
 	Measures MeasureCounters
-	_        [136*8 - unsafe.Sizeof(MeasureCounters{})]byte
+	_        [128*8 - unsafe.Sizeof(MeasureCounters{})]byte
 	Folders  FolderCounters
 	_        [8*8 - unsafe.Sizeof(FolderCounters{})]byte
 	Extents  ExtentCounters
@@ -70,12 +70,14 @@ type DecodedCounters struct {
 	Credit   [2]atomic.Int64 // bytes that the job may still write, decoded and prepared; it takes from them
 	Drafts   atomic.Int64    // the number of the folder for them
 	Resident atomic.Int64    // how many in ResidentAll samples may stay in memory once read
+	Sharing  atomic.Int64    // samples go to other machines, which need the files' digests
 
 	// What the job knows of itself.
-	Repeating atomic.Int64 // a loader has begun a second epoch
-	Length    atomic.Int64 // samples in its datasets, or 0 if unknown
-	Loops     atomic.Int64 // training loops on this machine
-	Uses      atomic.Int64 // of a random prepared sample, or 0 if none are to be prepared
+	Repeating  atomic.Int64 // a loader has begun a second epoch
+	EpochsLeft atomic.Int64 // after this one, or 0 if unknown
+	Length     atomic.Int64 // samples in its datasets, or 0 if unknown
+	Loops      atomic.Int64 // training loops on this machine
+	Uses       atomic.Int64 // of a random prepared sample, or 0 if none are to be prepared
 
 	// What it has measured.
 	ProcessTime                 atomic.Int64 // of its loops and workers, all told

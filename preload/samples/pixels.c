@@ -1,4 +1,4 @@
-// The inner loops of a hit in the decoded cache, for which Python's standard library has nothing as fast.
+// The inner loops of the decoded cache, for which Python's standard library has nothing as fast.
 #include "../base/sys.h"
 
 #define NH_BLOCK 1024
@@ -26,8 +26,10 @@ typedef uint8_t bytes16 __attribute__((vector_size(16)));
 #include <cpuid.h>
 #define SHUFFLING __attribute__((target("ssse3")))
 static bool shuffles(void) {
+    static int known;  // 0 until it is; asking the processor is slow in a virtual machine
     unsigned a, b, c = 0, d;
-    return __get_cpuid(1, &a, &b, &c, &d) && c & bit_SSSE3;
+    if (!LOAD(known)) STORE(known, __get_cpuid(1, &a, &b, &c, &d) && c & bit_SSSE3 ? 1 : -1);
+    return LOAD(known) > 0;
 }
 #else
 #define SHUFFLING
@@ -47,10 +49,23 @@ SHUFFLING static int64_t widen_quickly(uint8_t *out, const uint8_t *in, int64_t 
 
 // Spreads pixels of three bytes to the four that Pillow keeps them in. They may lie at the end of out.
 EXPORT void gofetch_widen(uint8_t *out, const uint8_t *in, int64_t pixels) {
-    static int quick;  // 0 until it is known; asking the processor is slow in a virtual machine
-    if (!LOAD(quick)) STORE(quick, shuffles() ? 1 : -1);
-    for (int64_t i = quick > 0 ? widen_quickly(out, in, pixels) : 0; i < pixels; i++) {
+    for (int64_t i = shuffles() ? widen_quickly(out, in, pixels) : 0; i < pixels; i++) {
         memmove(out + 4 * i, in + 3 * i, 3);
         out[4 * i + 3] = 255;
     }
+}
+
+SHUFFLING static int64_t narrow_quickly(uint8_t *out, const uint8_t *in, int64_t pixels) {
+    int64_t done = 0;
+    for (bytes16 four; done + 6 <= pixels; done += 4) {  // 16 bytes are stored for 12
+        memcpy(&four, in + 4 * done, 16);
+        four = __builtin_shufflevector(four, four, 0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 3, 7, 11, 15);
+        memcpy(out + 3 * done, &four, 16);
+    }
+    return done;
+}
+
+// The reverse, between buffers that do not overlap.
+EXPORT void gofetch_narrow(uint8_t *out, const uint8_t *in, int64_t pixels) {
+    for (int64_t i = shuffles() ? narrow_quickly(out, in, pixels) : 0; i < pixels; i++) memcpy(out + 3 * i, in + 4 * i, 3);
 }

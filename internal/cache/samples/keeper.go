@@ -80,6 +80,9 @@ func New(board *protocol.Board, options Options) *Keeper {
 	if options.Disabled || options.DecodedSize == 0 {
 		k.counters.Looking.Store(protocol.LookNever)
 	}
+	if options.Peers != nil {
+		k.counters.Sharing.Store(1)
+	}
 	return k
 }
 
@@ -223,6 +226,9 @@ func (k *Keeper) adopt(kind sample.Kind, key disk.Key) bool {
 	k.owed[kind] = max(k.owed[kind]-charge, 0)
 	k.split.room.Used[kind] += charge
 	k.written += charge
+	if kind == sample.Decoded {
+		k.split.stored += charge
+	}
 	return !errors.Is(err, fs.ErrNotExist) && k.check(err)
 }
 
@@ -257,7 +263,7 @@ func (k *Keeper) check(err error) bool {
 func (k *Keeper) grant(kind sample.Kind) {
 	credit := k.credit(kind)
 	wanted := min(k.split.shares[kind]-k.split.room.Used[kind]-k.owed[kind]+credit.Load(), max(leastCredit, 2*k.written))
-	if k.failedAt != 0 && protocol.Now()-k.failedAt < int64(retryAfter) {
+	if k.failedAt != 0 && protocol.Now()-k.failedAt < int64(retryAfter) || kind == sample.Decoded && k.split.overspent {
 		wanted = 0
 	}
 	switch has := credit.Load(); {

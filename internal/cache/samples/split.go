@@ -26,8 +26,11 @@ type split struct {
 
 	// The job's counts, and the time, when it was last seen to begin or to be idle.
 	samples, hits, misses int64
+	lost                  time.Duration
 	began                 time.Time
-	unusedDropped         bool // the samples that it never uses are gone
+	stored                int64 // bytes of decoded samples, since then
+	overspent             bool  // it is to store no more of them for now
+	unusedDropped         bool  // the samples that it never uses are gone
 }
 
 // divide measures, and now and then asks the model for new shares.
@@ -36,7 +39,7 @@ func (k *Keeper) divide(now int64) {
 	reading := readQuantities(board)
 	idle := now-s.meter.last[sumElapsed] > int64(10*time.Minute)
 	if s.began.IsZero() || idle && reading[sumBatches] != s.meter.last[sumBatches] { // a daemon's next job is another pipeline
-		*s = split{samples: reading[sumSamples], hits: reading[sumHits], misses: reading[sumMisses], began: time.Now()}
+		*s = split{samples: reading[sumSamples], hits: reading[sumHits], misses: reading[sumMisses], lost: timeLost(&reading), began: time.Now()}
 	}
 	s.meter.add(reading)
 	if now-s.dividedAt < int64(divideEvery) {
@@ -44,7 +47,7 @@ func (k *Keeper) divide(now int64) {
 	}
 	s.dividedAt = now
 	k.measureRoom()
-	k.choose()
+	k.choose(timeLost(&reading) - s.lost)
 	k.decideOnLooking()
 	k.dropUnused()
 }
@@ -81,7 +84,7 @@ func (k *Keeper) epochLength() float64 {
 	return float64(s.epoch)
 }
 
-func (k *Keeper) choose() {
+func (k *Keeper) choose(lost time.Duration) {
 	s, fixed, uses := &k.split, k.options.DecodedSize, k.counters.Uses.Load()
 	costs := s.meter.costs(k.board.Counters.Workers.Load(), k.counters.Loops.Load(), uses)
 	if costs.Samples = k.epochLength(); !s.meter.ready() || costs.Samples == 0 {
@@ -93,6 +96,7 @@ func (k *Keeper) choose() {
 		s.shares[sample.Decoded] = max(s.shares[sample.Decoded], min(s.room.Used[sample.Decoded], s.room.Available/8*7))
 		return
 	}
+	s.overspent = fixed < 0 && !account{time.Since(s.began), lost, s.stored, k.counters.EpochsLeft.Load()}.affordsMore(costs)
 	k.mu.Lock()
 	bytes, seconds := k.source.cost()
 	k.mu.Unlock()

@@ -5,11 +5,13 @@ import time
 
 from .._runtime import abi_gen, native
 from .._sample_cache import store
+from . import epochs
 
 _LOADER_LIMIT = 64
+_MOST_EPOCHS = 1 << 20
 
 # By type and length rather than identity, since a job may make its datasets anew each epoch.
-_epochs: dict[tuple[type, int], int] = {}
+_epochs: dict[tuple[type, int], epochs.Turns] = {}
 _charged = 0, 0  # a process id, and its processor time so far
 
 
@@ -20,12 +22,13 @@ def epoch_begins(kind: type, length: int) -> None:
         rank = os.environ.get("LOCAL_RANK", "")
         loops = max(int(rank) + 1, native.counter(abi_gen.LOOPS)) if rank.isdecimal() else 1
         store.set_counter(abi_gen.LOOPS, loops)
-    name = kind, length
+    name, turns = (kind, length), epochs.turns_left() if store.wanted() else {}
     if name in _epochs:
+        store.set_counter(abi_gen.EPOCHS_LEFT, min(epochs.epochs_left(_epochs[name], turns), _MOST_EPOCHS))
         store.set_counter(abi_gen.REPEATING, 1)
-    elif len(_epochs) < _LOADER_LIMIT:
-        _epochs[name] = length
-    store.set_counter(abi_gen.LENGTH, sum(_epochs.values()))
+    if name in _epochs or len(_epochs) < _LOADER_LIMIT:
+        _epochs[name] = turns
+    store.set_counter(abi_gen.LENGTH, sum(length for _, length in _epochs))
 
 
 def charge() -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._lookahead.process import Scout
 from .._runtime import abi_gen
-from .._runtime.native import _declare, _quick, count
+from .._runtime.native import _declare, _quick, count, counter
 from .._runtime.patching import ignoring
 from . import store
 
@@ -90,7 +90,8 @@ class Attempt:
             began = thread_time_ns()
             try:
                 if packed := pack():
-                    seed, content = os.urandom(16).hex(), blake2b(self._encoded, digest_size=16).digest()
+                    seed = os.urandom(16).hex()
+                    content = blake2b(self._encoded, digest_size=16).digest() if counter(abi_gen.SHARING) else b""
                     description = [seed, _digest(self._encoded, seed).hex(), packed[0]]
                     store.write(store.DECODED, self._key, content, cost, description, [packed[1]])
             except MemoryError:

@@ -190,10 +190,10 @@ class _StandIn:
             self._attempt.decoded(self._cost, size, self._pack)
         return answer
 
-    def _pack(self) -> tuple[Any, bytes] | None:
+    def _pack(self) -> tuple[Any, bytes | bytearray] | None:
         if _contents(self._stream) != self._encoded:
             return None  # it changed while it was being decoded
-        pixels = pixel_memory.pack(self._core)
+        pixels = pixel_memory.pack(self._core, self._memory)
         position = self._stream.tell() if self._real.pulls_fd else 0
         return ([self._calls, position], pixels) if pixels else None
 

@@ -14,6 +14,7 @@ BYTES |= {"RGBA": 4, "CMYK": 4, "I": 4, "F": 4}
 """The most that a stored pixel takes, for each mode that can be stored."""
 
 _widen = _declare(_quick, "widen", None, c_void_p, c_void_p, c_int64)
+_narrow = _declare(_quick, "narrow", None, c_void_p, c_void_p, c_int64)
 _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 _view = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_ssize_t, c_int)(("PyMemoryView_FromMemory", ctypes.pythonapi))
 _WRITABLE = 0x200
@@ -34,7 +35,11 @@ def _library() -> Any:
     return sys.modules["PIL.Image"].core
 
 
-def pack(image: Any) -> bytes | None:
+def pack(image: Any, own: memoryview | None) -> bytes | bytearray | None:
+    if own is not None:  # several times as fast as Pillow's raw encoder
+        narrow = bytearray(len(own) // 4 * 3)
+        _narrow(address(narrow), address(own), len(own) // 4)
+        return narrow
     encoder = _library().raw_encoder(image.mode, image.mode)
     encoder.setimage(image, (0, 0, *image.size))
     _, status, pixels = encoder.encode(image.size[0] * image.size[1] * BYTES[image.mode])
@@ -81,4 +86,4 @@ def _exports_memory() -> bool:
     if int(sys.modules["PIL"].__version__.partition(".")[0]) < 12 or not hasattr(trial, "__arrow_c_array__"):
         return False
     own = _exported(trial)
-    return own is not None and unpack(trial, own, memoryview(pixels)) and pack(trial) == bytes(pixels)
+    return own is not None and unpack(trial, own, memoryview(pixels)) and pack(trial, None) == bytes(pixels)

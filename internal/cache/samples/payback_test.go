@@ -1,0 +1,55 @@
+package samples
+
+import (
+	"testing"
+	"time"
+
+	"gofetch/internal/diagnose/advise"
+)
+
+// storingJob runs epochs in one worker, which stores from the second on while it can afford to.
+// It returns its time as a share of a plain run's, and the share of its samples that it had stored in the second.
+func storingJob(epochs int64, known bool, store time.Duration) (took, storedAtOnce float64) {
+	const samples, size, decode, hit, augment = 1000, 500_000, 2 * time.Millisecond, time.Millisecond / 2, time.Millisecond
+	costs := advise.Costs{Decode: decode.Seconds(), Hit: hit.Seconds(), DecodedBytes: size, Workers: 1, Cores: 8}
+	var a account
+	for epoch := range epochs {
+		if known {
+			a.epochsLeft = epochs - 1 - epoch
+		}
+		for sample := range int64(samples) {
+			var lost time.Duration
+			if sample < a.stored/size {
+				lost = hit - decode
+			} else if epoch > 0 && sample == a.stored/size && a.affordsMore(costs) {
+				lost, a.stored = store, a.stored+size
+			}
+			a.lost, a.elapsed = a.lost+lost, a.elapsed+decode+augment+lost
+		}
+		if epoch == 1 {
+			storedAtOnce = float64(a.stored) / size / samples
+		}
+	}
+	return float64(a.elapsed) / float64(time.Duration(epochs)*samples*(decode+augment)), storedAtOnce
+}
+
+func TestStoringNeverSlowsAJobByATenth(t *testing.T) {
+	for _, store := range []time.Duration{time.Millisecond / 2, 3 * time.Millisecond, 10 * time.Millisecond} {
+		for epochs := range int64(12) {
+			for _, known := range []bool{false, true} {
+				if took, _ := storingJob(epochs+1, known, store); took > 1.1 {
+					t.Errorf("%d epochs (known: %v) with a store of %v took %.2f times as long", epochs+1, known, store, took)
+				}
+			}
+		}
+	}
+}
+
+func TestAJobThatWillRepayStoringStoresAllAtOnceAndAnyLongOneGains(t *testing.T) {
+	if _, stored := storingJob(4, true, 3*time.Millisecond); stored < 1 {
+		t.Errorf("a job that is known to repay it stored %.2f of its samples in its second epoch", stored)
+	}
+	if took, _ := storingJob(30, false, 3*time.Millisecond); took > 0.65 {
+		t.Errorf("30 epochs that were not known of took %.2f of a plain run's time", took)
+	}
+}
