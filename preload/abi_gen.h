@@ -14,7 +14,7 @@
 #define PART_SUFFIX ".byte-range"
 #define HEADER_LIMIT 8192
 #define HANDOUT_PREFIX "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
-#define BOARD_MAGIC 0x3530647261426647ULL  // "GfBard05", whose end is the protocol's version
+#define BOARD_MAGIC 0x3630647261426647ULL  // "GfBard06", whose end is the protocol's version
 #define SLOTS 65536
 #define WAYS 8
 #define MODIFIED_WORDS 262144
@@ -358,9 +358,7 @@ struct board {
     uint32_t no_copies;  // the cache was empty, so that an open of an unknown file need not ask
     uint32_t replans;  // rises when the engine wants the job to send its plans again
     uint32_t changes;  // rises with each new entry of modified, and with renames and unfollowed
-    uint32_t renames;  // of regular files; it rises once the new name is on the board
     uint32_t unfollowed;  // children that have ended after running without the interposer
-    char unused_68[4];
     int64_t heartbeat;
     int64_t quiet_until;  // until when the job will not wait
     int64_t memory_budget;
@@ -368,19 +366,20 @@ struct board {
     uint32_t attached;  // processes of the job that have mapped the board
     uint32_t attached_pythons;
     uint32_t unplanned;  // rises when a dataset has waited for a file that no plan named
-    char unused_112[24];
+    uint32_t renames;  // by the job; it rises once a file's new name is on the board
+    char unused_108[20];
     uint32_t engine_wake;
-    char unused_140[60];
+    char unused_132[60];
     uint64_t head;
-    char unused_208[56];
+    char unused_200[56];
     uint64_t tail;
-    char unused_272[56];
+    char unused_264[56];
     uint64_t counters[256];
     uint32_t wake_words[1024];
     char socket[112];
     char copies[1024];
     char listings[64];  // the path of the engine's listings, once it has begun to make any
-    char unused_7672[70152];
+    char unused_7664[70160];
     struct slot slots[65536];
     uint64_t modified[262144];  // a Bloom filter of the files that the job has changed
     struct cell ring[32768];

@@ -442,5 +442,11 @@ def test_an_open_file_that_could_not_be_found_is_found_after_its_next_rename(ali
         os.pread(file.fileno(), 4, 0)
         unseen(lambda: overwrite((ROOT / "b" / "name").rename(ROOT / "name")))
         print(file.read(4))
+
+        expect_copy(file := open(path := cached("set/00001.bin"), "rb", buffering=0))
+        unseen(lambda: overwrite(path.parent.rename(ROOT / "away") / path.name), os.sched_yield)
+        os.pread(file.fileno(), 4, 0)
+        unseen(lambda: (ROOT / "away").rename(path.parent))
+        print(file.read(4))
     """)
-    assert lines == ["b'new!'"]
+    assert lines == ["b'new!'"] * 2

@@ -31,7 +31,7 @@ const (
 	HeaderLimit = 8 << 10
 
 	handoutPrefix   = "@gofetch-board/"  // with the token's low 32 bits in hex, the socket that hands out the board
-	boardMagic      = 0x3530647261426647 // "GfBard05", whose end is the protocol's version
+	boardMagic      = 0x3630647261426647 // "GfBard06", whose end is the protocol's version
 	slots           = 1 << 16
 	ways            = 8
 	modifiedWords   = 1 << 18
@@ -374,7 +374,6 @@ type header struct {
 	NoCopies    atomic.Uint32 // the cache was empty, so that an open of an unknown file need not ask
 	Replans     atomic.Uint32 // rises when the engine wants the job to send its plans again
 	changes     uint32        // rises with each new entry of modified, and with renames and unfollowed
-	renames     uint32        // of regular files; it rises once the new name is on the board
 	unfollowed  uint32        // children that have ended after running without the interposer
 
 	Heartbeat       atomic.Int64
@@ -384,7 +383,8 @@ type header struct {
 	Attached        atomic.Uint32 // processes of the job that have mapped the board
 	AttachedPythons atomic.Uint32
 	Unplanned       atomic.Uint32 // rises when a dataset has waited for a file that no plan named
-	_               [24]byte
+	renames         uint32        // by the job; it rises once a file's new name is on the board
+	_               [20]byte
 
 	engineWake atomic.Uint32
 	_          [60]byte

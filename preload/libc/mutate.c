@@ -45,7 +45,10 @@ static int named(int folder, const char *path, int result) {
 
 // Takes the result of a rename that has given this path to what the change describes.
 static int arrived(const struct change *change, int folder, const char *path, int result) {
-    if (result == 0 && !change->far_reaching) inherit_offer_name(&change->status, folder, path);
+    if (result != 0 || !board || scouting) return result;
+    if (!change->far_reaching) inherit_offer_name(&change->status, folder, path);
+    ADD(board->renames, 1);
+    ADD(board->changes, 1);
     return result;
 }
 

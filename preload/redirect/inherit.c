@@ -58,8 +58,6 @@ void inherit_offer_name(const struct stat *status, int folder, const char *path)
     memcpy(record.path, name.text, name.length);
     record.checksum = checksum(&record);
     board->inherited_copies[status->st_ino % INHERITED_COPIES] = record;
-    ADD(board->renames, 1);
-    ADD(board->changes, 1);
 }
 
 // Gives the path, without its key, to which the job last renamed a copy's source.

@@ -263,8 +263,8 @@ static void review_all(bool urgent) {
     struct open_file *file;
     uint32_t begun = LOAD(overlays_wanted);
     for (int cursor = 0; (file = file_next(&cursor));) {
-        if (!file->mapped || (LOAD(file->serving.state) != SERVABLE && (!file->serving.overlaid || is_orphan(file)))) continue;
-        news |= review(file, watched >= turn && watched < turn + CHECKS_A_REVIEW, urgent);
+        if (!file->mapped || (LOAD(file->serving.state) != SERVABLE && !file->serving.overlaid)) continue;
+        if (LOAD(file->serving.state) == SERVABLE || !is_orphan(file)) news |= review(file, watched >= turn && watched < turn + CHECKS_A_REVIEW, urgent);
         watched++;
     }
     if (!watched) __atomic_compare_exchange_n(&overlays_wanted, &begun, 0, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);

@@ -169,7 +169,9 @@ bool copy_source_stat(int fd, const struct stat *status, struct slot *slot);
 int source_reopen(struct open_file *file, int folder, const char *path);
 
 // A source that was not found may have been between two names, so it is looked for again after each rename.
-static inline bool is_orphan(const struct open_file *file) { return file->orphaned && file->renames == LOAD(board->renames); }
+static inline bool is_orphan(const struct open_file *file) {
+    return file->orphaned && (file->renames == LOAD(board->renames) || modified_has_deleted(&file->source));
+}
 
 bool copy_leave(struct open_file *file, int folder, const char *path);
 void copies_leave_file(uint64_t device, uint64_t inode, int folder, const char *path);
