@@ -16,7 +16,7 @@ const (
 	awakeCost = 40 * time.Microsecond
 	wakeCost  = 50 * time.Millisecond
 	// firstColdCost stands for the time of a cold local read until one has been timed.
-	firstColdCost = time.Millisecond
+	firstColdCost = 4 * time.Millisecond
 )
 
 // rest tracks whether there is anything to gain. While the engine rests, the job sends no plans

@@ -80,6 +80,31 @@ def test_none_of_the_jobs_code_is_run_to_learn_a_bound(tmp_path):
     assert (told(tmp_path, source, asked=asked), asked) == ([0, 0, 0], [1])
 
 
+def test_variables_that_the_job_or_its_debugger_holds_are_not_taken_away(tmp_path):
+    source = """
+        import inspect, sys
+        def inspects(rate=1):
+            settings = inspect.currentframe().f_locals
+            for epoch in range(1):
+                begin()
+            assert settings["rate"] == 1
+        def at_the_prompt(frame, event, _):
+            if frame.f_code.co_name == "debugged":
+                begin()
+                return at_the_prompt
+        def debugged(rate=1):
+            for epoch in range(1):
+                assert rate == 1
+        inspects()
+        sys.settrace(at_the_prompt)
+        try:
+            debugged()
+        finally:
+            sys.settrace(None)
+    """
+    assert set(told(tmp_path, source)) == {0}
+
+
 @pytest.mark.parametrize("variables", ["locals()", "vars()"])
 def test_a_functions_variables_are_neither_kept_alive_nor_shown_to_it(tmp_path, variables):
     source = f"""

@@ -227,7 +227,7 @@ func (k *Keeper) adopt(kind sample.Kind, key disk.Key) bool {
 	k.split.room.Used[kind] += charge
 	k.written += charge
 	if kind == sample.Decoded {
-		k.split.stored += charge
+		k.split.payback.stored += charge
 	}
 	return !errors.Is(err, fs.ErrNotExist) && k.check(err)
 }
@@ -263,7 +263,7 @@ func (k *Keeper) check(err error) bool {
 func (k *Keeper) grant(kind sample.Kind) {
 	credit := k.credit(kind)
 	wanted := min(k.split.shares[kind]-k.split.room.Used[kind]-k.owed[kind]+credit.Load(), max(leastCredit, 2*k.written))
-	if k.failedAt != 0 && protocol.Now()-k.failedAt < int64(retryAfter) || kind == sample.Decoded && k.split.overspent {
+	if k.failedAt != 0 && protocol.Now()-k.failedAt < int64(retryAfter) || kind == sample.Decoded && k.split.payback.paused {
 		wanted = 0
 	}
 	switch has := credit.Load(); {

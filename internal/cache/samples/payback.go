@@ -6,26 +6,32 @@ import (
 	"gofetch/internal/diagnose/advise"
 )
 
-// mostLoss is the share of a job's time so far that storing decoded samples may cost, beyond what it is sure to bring back.
+// mostLoss is the share of a job's time so far that storing decoded samples may cost, beyond what its further epochs bring back.
 const mostLoss = 0.07
 
-// account is what decoded samples have cost a job and brought it.
-type account struct {
+// payback is what decoded samples have cost a job and brought it.
+type payback struct {
+	first   *[quantities]int64 // the reading as the job began
+	storing bool
 	elapsed time.Duration
 	// lost is the workers' time in storing, looking and copying back, less that of the decodes which they were spared.
-	lost time.Duration
-	// stored is the bytes that the job has stored, each of which it reads in every one of epochsLeft.
-	stored, epochsLeft int64
+	lost   time.Duration
+	stored int64 // bytes
+	paused bool  // the job is to store no more for now
 }
 
-// affordsMore reports whether the job may go on storing. If it ends when it is known to, or at once if that is unknown,
-// it has then been slowed by no more than mostLoss.
-func (a account) affordsMore(c advise.Costs) bool {
-	toCome := float64(a.stored) * float64(a.epochsLeft) * per(c.Decode-c.Hit, c.DecodedBytes)
-	return (a.lost.Seconds()-toCome)/max(min(c.Workers, c.Cores), 1) <= mostLoss*a.elapsed.Seconds()
+// count takes in a reading. Storing comes to an end only when a daemon's next job begins.
+func (p *payback) count(reading *[quantities]int64, storing bool) {
+	if p.first == nil || p.storing && !storing {
+		*p = payback{first: reading}
+	}
+	since := func(quantity int) time.Duration { return time.Duration(reading[quantity] - p.first[quantity]) }
+	p.storing, p.elapsed = storing, since(sumElapsed)
+	p.lost = since(sumStoreTime) + since(sumMissTime) + since(sumHitTime) - since(sumSavedTime)
 }
 
-// timeLost is an account's lost, over all of the board's jobs.
-func timeLost(reading *[quantities]int64) time.Duration {
-	return time.Duration(reading[sumStoreTime] + reading[sumMissTime] + reading[sumHitTime] - reading[sumSavedTime])
+// affordsMore reports whether the job will have been slowed by at most mostLoss, if it reads what it has stored in so many more epochs.
+func (p *payback) affordsMore(c advise.Costs, epochsLeft int64) bool {
+	toCome := float64(p.stored) * float64(epochsLeft) * per(c.Decode-c.Hit, c.DecodedBytes)
+	return (p.lost.Seconds()-toCome)/max(min(c.Workers, c.Cores), 1) <= mostLoss*p.elapsed.Seconds()
 }

@@ -4,7 +4,9 @@ import (
 	"testing"
 	"time"
 
+	"gofetch/internal/cache/sample"
 	"gofetch/internal/diagnose/advise"
+	"gofetch/internal/protocol"
 )
 
 // storingJob runs epochs in one worker, which stores from the second on while it can afford to.
@@ -12,16 +14,17 @@ import (
 func storingJob(epochs int64, known bool, store time.Duration) (took, storedAtOnce float64) {
 	const samples, size, decode, hit, augment = 1000, 500_000, 2 * time.Millisecond, time.Millisecond / 2, time.Millisecond
 	costs := advise.Costs{Decode: decode.Seconds(), Hit: hit.Seconds(), DecodedBytes: size, Workers: 1, Cores: 8}
-	var a account
+	var a payback
+	var epochsLeft int64
 	for epoch := range epochs {
 		if known {
-			a.epochsLeft = epochs - 1 - epoch
+			epochsLeft = epochs - 1 - epoch
 		}
-		for sample := range int64(samples) {
+		for i := range int64(samples) {
 			var lost time.Duration
-			if sample < a.stored/size {
+			if i < a.stored/size {
 				lost = hit - decode
-			} else if epoch > 0 && sample == a.stored/size && a.affordsMore(costs) {
+			} else if epoch > 0 && i == a.stored/size && a.affordsMore(costs, epochsLeft) {
 				lost, a.stored = store, a.stored+size
 			}
 			a.lost, a.elapsed = a.lost+lost, a.elapsed+decode+augment+lost
@@ -51,5 +54,41 @@ func TestAJobThatWillRepayStoringStoresAllAtOnceAndAnyLongOneGains(t *testing.T)
 	}
 	if took, _ := storingJob(30, false, 3*time.Millisecond); took > 0.65 {
 		t.Errorf("30 epochs that were not known of took %.2f of a plain run's time", took)
+	}
+}
+
+func TestAJobThatHasOverspentNeitherStoresNorLooksUntilItsEpochsWillRepayIt(t *testing.T) {
+	k := keeperWith(t, nil)
+	c, now := k.counters, protocol.Now()
+	c.Length.Store(1000)
+	c.Repeating.Store(1)
+	k.board.Counters.Workers.Store(1)
+	batches := func(store time.Duration) (stores, looks bool) {
+		for range 5 {
+			k.board.Counters.Batches.Add(1)
+			k.board.Counters.Samples.Add(100)
+			k.board.Counters.SampleCPU.Add(int64(time.Second + store))
+			k.board.Counters.SampleTime.Add(int64(time.Second + store))
+			k.board.Counters.LoopWait.Add(int64(time.Second + store))
+			c.Decodes.Add(100)
+			c.DecodeTime.Add(int64(time.Second))
+			c.PixelBytes.Add(100 * 100)
+			c.StoreTime.Add(int64(store))
+			now += int64(divideEvery)
+			k.divide(now)
+			k.grant(sample.Decoded)
+		}
+		return k.credit(sample.Decoded).Load() > 0, c.Looking.Load() == protocol.LookAlways
+	}
+	if stores, looks := batches(0); !stores || !looks {
+		t.Fatalf("at first: stores %v, looks %v", stores, looks)
+	}
+	k.split.payback.stored = 1000 * 100
+	if stores, looks := batches(time.Minute); stores || looks {
+		t.Fatalf("after a great loss: stores %v, looks %v", stores, looks)
+	}
+	c.EpochsLeft.Store(100)
+	if stores, looks := batches(0); !stores || !looks {
+		t.Fatalf("with many epochs to come: stores %v, looks %v", stores, looks)
 	}
 }

@@ -21,16 +21,14 @@ type split struct {
 	meter     costMeter
 	shares    [sample.Prepared + 1]int64
 	room      disk.SampleRoom
+	payback   payback
 	dividedAt int64
 	epoch     int64 // samples in an epoch, as counted for datasets that have no length
 
 	// The job's counts, and the time, when it was last seen to begin or to be idle.
 	samples, hits, misses int64
-	lost                  time.Duration
 	began                 time.Time
-	stored                int64 // bytes of decoded samples, since then
-	overspent             bool  // it is to store no more of them for now
-	unusedDropped         bool  // the samples that it never uses are gone
+	unusedDropped         bool // the samples that it never uses are gone
 }
 
 // divide measures, and now and then asks the model for new shares.
@@ -39,7 +37,7 @@ func (k *Keeper) divide(now int64) {
 	reading := readQuantities(board)
 	idle := now-s.meter.last[sumElapsed] > int64(10*time.Minute)
 	if s.began.IsZero() || idle && reading[sumBatches] != s.meter.last[sumBatches] { // a daemon's next job is another pipeline
-		*s = split{samples: reading[sumSamples], hits: reading[sumHits], misses: reading[sumMisses], lost: timeLost(&reading), began: time.Now()}
+		*s = split{samples: reading[sumSamples], hits: reading[sumHits], misses: reading[sumMisses], began: time.Now()}
 	}
 	s.meter.add(reading)
 	if now-s.dividedAt < int64(divideEvery) {
@@ -47,7 +45,8 @@ func (k *Keeper) divide(now int64) {
 	}
 	s.dividedAt = now
 	k.measureRoom()
-	k.choose(timeLost(&reading) - s.lost)
+	s.payback.count(&reading, k.storing())
+	k.choose()
 	k.decideOnLooking()
 	k.dropUnused()
 }
@@ -84,7 +83,7 @@ func (k *Keeper) epochLength() float64 {
 	return float64(s.epoch)
 }
 
-func (k *Keeper) choose(lost time.Duration) {
+func (k *Keeper) choose() {
 	s, fixed, uses := &k.split, k.options.DecodedSize, k.counters.Uses.Load()
 	costs := s.meter.costs(k.board.Counters.Workers.Load(), k.counters.Loops.Load(), uses)
 	if costs.Samples = k.epochLength(); !s.meter.ready() || costs.Samples == 0 {
@@ -96,7 +95,7 @@ func (k *Keeper) choose(lost time.Duration) {
 		s.shares[sample.Decoded] = max(s.shares[sample.Decoded], min(s.room.Used[sample.Decoded], s.room.Available/8*7))
 		return
 	}
-	s.overspent = fixed < 0 && !account{time.Since(s.began), lost, s.stored, k.counters.EpochsLeft.Load()}.affordsMore(costs)
+	s.payback.paused = fixed < 0 && !s.payback.affordsMore(costs, k.counters.EpochsLeft.Load())
 	k.mu.Lock()
 	bytes, seconds := k.source.cost()
 	k.mu.Unlock()
@@ -133,7 +132,7 @@ func (k *Keeper) decideOnLooking() {
 		looking = protocol.LookNever
 	case fixed > 0:
 		looking = protocol.LookEager
-	case s.shares[sample.Decoded] > 0 && k.storing() || s.room.Present[sample.Decoded] > 0 && found:
+	case s.shares[sample.Decoded] > 0 && k.storing() && !s.payback.paused || s.room.Present[sample.Decoded] > 0 && found:
 		looking = protocol.LookAlways
 	}
 	k.counters.Looking.Store(looking)

@@ -18,7 +18,8 @@ _charged = 0, 0  # a process id, and its processor time so far
 def epoch_begins(kind: type, length: int) -> None:
     """Called in the loop's process with the dataset's type, and its length or 0."""
     if not _epochs:
-        store.set_counter(abi_gen.REPEATING, 0)  # under a daemon, an earlier job may have set it
+        store.set_counter(abi_gen.REPEATING, 0)  # under a daemon, an earlier job may have set them
+        store.set_counter(abi_gen.EPOCHS_LEFT, 0)
         rank = os.environ.get("LOCAL_RANK", "")
         loops = max(int(rank) + 1, native.counter(abi_gen.LOOPS)) if rank.isdecimal() else 1
         store.set_counter(abi_gen.LOOPS, loops)

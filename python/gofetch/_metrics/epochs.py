@@ -70,7 +70,7 @@ def _headers(code: CodeType, line: int) -> Iterator[tuple[int, str]]:
 
 
 def _parse(number: int, text: str) -> _Loop | None:
-    if not text.startswith("for "):
+    if not text.startswith("for ") or "\\" in text:  # the parser warns of unknown escapes
         return None
     with ignoring(SyntaxError, ValueError):
         match ast.parse(f"{text}\n pass").body:
@@ -83,13 +83,18 @@ def _parse(number: int, text: str) -> _Loop | None:
 
 
 def _turns_of(loop: _Loop, frame: FrameType) -> int:
+    # Before 3.13 a look at a function's variables makes a copy, which the frame keeps and a debugger writes back.
+    copied = sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if copied and frame.f_trace:
+        raise LookupError
     variables = frame.f_locals
+    ours_alone = sys.getrefcount(variables) == 3  # the frame, this function and the call
     try:
         scope = ChainMap(variables, frame.f_globals)
         return _number(loop.stop, scope) - 1 - _number(ast.Name(loop.variable), scope)
     finally:
-        if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-            variables.clear()  # it is a copy, which the frame keeps and which would keep the job's tensors alive
+        if copied and ours_alone:
+            variables.clear()  # or it would keep the job's tensors alive
 
 
 def _number(node: ast.expr, scope: Mapping[str, Any]) -> int:
