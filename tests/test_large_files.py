@@ -190,18 +190,19 @@ def test_a_file_that_is_larger_than_the_cache_keeps_a_fixed_part(work, mount, da
 
 
 @pytest.mark.parametrize("way", ["read", "pread"])
-def test_what_a_reader_in_order_has_passed_is_not_fetched_again(work, mount, data, way):
+def test_a_reader_in_order_is_followed_and_its_file_not_copied_from_the_start(work, mount, data, way):
     body = """
         view.close()
         crc = 0
-        for at in range(0, size, 1 << 17):
+        for at in range(16 << 20, size, 1 << 17):
             crc = zlib.crc32(read(at, 1 << 17), crc)
             time.sleep(0.01)
         print(crc)
     """
     slow = mount(data, read=0.002)
     assert work.run(job(work, body, slow.path, way)).stdout == work.plain(job(work, body, data, way)).stdout
-    assert slow.stats().total.bytes < 1.15 * SIZE
+    assert slow.stats().total.bytes_by[ENGINE] > 0
+    assert (data / "00000.bin").read_bytes()[:CHUNK] not in map(Path.read_bytes, copies(work))
 
 
 def test_a_sparse_terabyte_costs_what_is_read(work, mount, tmp_path):
