@@ -192,12 +192,20 @@ class Job:
         draw, seen = random.Random(seed), []
         size, buffer = os.stat(self.path(name)).st_size, ctypes.create_string_buffer(1 << 17)
         stream = ctypes.c_void_p(libc.fopen(os.fsencode(self.path(name)), b"rb"))
+
+        def seek_by(distance):
+            # glibc 2.36's own relative seek can skip to the end of its buffer, after a character has been pushed back.
+            if pushed_back:
+                return libc.fseek(stream, ctypes.c_long(libc.ftell(stream) + distance), os.SEEK_SET)
+            return libc.fseek(stream, ctypes.c_long(distance), os.SEEK_CUR)
+
+        pushed_back = False
         for _ in range(60):
-            match draw.randrange(8):
+            match action := draw.randrange(8):
                 case 0:
                     seen.append(libc.fseek(stream, ctypes.c_long(place(draw, size)), os.SEEK_SET))
                 case 1:
-                    seen.append(libc.fseek(stream, ctypes.c_long(draw.choice([-9000, -3, 0, 5, 9000])), os.SEEK_CUR))
+                    seen.append(seek_by(draw.choice([-9000, -3, 0, 5, 9000])))
                 case 2 | 3:
                     item, count = draw.choice([1, 7]), draw.choice([1, 30, 4096, 18_000])
                     got = libc.fread(buffer, ctypes.c_size_t(item), ctypes.c_size_t(count), stream)
@@ -209,11 +217,12 @@ class Job:
                 case 6:
                     seen += [libc.ungetc(libc.fgetc(stream) ^ draw.randrange(2), stream), libc.fgetc(stream)]
                 case 7:
-                    libc.fseek(stream, ctypes.c_long(0), os.SEEK_CUR)  # after ungetc, a flush depends on the buffer
+                    seek_by(0)  # after ungetc, a flush depends on the buffer
                     libc.fflush(stream)
                     seen.append(os.read(libc.fileno(stream), draw.choice([0, 50])))
                     seen.append(libc.fseek(stream, ctypes.c_long(libc.ftell(stream) // 100 * 100), os.SEEK_SET))
             seen += [libc.ftell(stream), libc.feof(stream)]
+            pushed_back = action == 6
         libc.fclose(stream)
         return zlib.crc32(repr(seen).encode())
 
