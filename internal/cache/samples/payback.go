@@ -35,3 +35,9 @@ func (p *payback) affordsMore(c advise.Costs, epochsLeft int64) bool {
 	toCome := float64(p.stored) * float64(epochsLeft) * per(c.Decode-c.Hit, c.DecodedBytes)
 	return (p.lost.Seconds()-toCome)/max(min(c.Workers, c.Cores), 1) <= mostLoss*p.elapsed.Seconds()
 }
+
+// looksPay reports whether the hits in so many bytes of decoded samples save more than the misses of the other samples cost.
+func looksPay(c advise.Costs, kept int64) bool {
+	share := min(per(float64(kept), c.Samples*c.DecodedBytes), 1)
+	return share*(c.Decode-c.Hit) > (1-share)*c.Miss
+}

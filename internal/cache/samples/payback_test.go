@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"gofetch/internal/cache/disk"
 	"gofetch/internal/cache/sample"
 	"gofetch/internal/diagnose/advise"
 	"gofetch/internal/protocol"
@@ -57,7 +58,7 @@ func TestAJobThatWillRepayStoringStoresAllAtOnceAndAnyLongOneGains(t *testing.T)
 	}
 }
 
-func TestAJobThatHasOverspentNeitherStoresNorLooksUntilItsEpochsWillRepayIt(t *testing.T) {
+func TestAJobThatHasOverspentStoresNoMoreButReadsWhatItHas(t *testing.T) {
 	k := keeperWith(t, nil)
 	c, now := k.counters, protocol.Now()
 	c.Length.Store(1000)
@@ -83,9 +84,21 @@ func TestAJobThatHasOverspentNeitherStoresNorLooksUntilItsEpochsWillRepayIt(t *t
 	if stores, looks := batches(0); !stores || !looks {
 		t.Fatalf("at first: stores %v, looks %v", stores, looks)
 	}
-	k.split.payback.stored = 1000 * 100
+	c.Misses.Add(lookTries)
+	c.MissTime.Add(lookTries * int64(100*time.Microsecond))
 	if stores, looks := batches(time.Minute); stores || looks {
-		t.Fatalf("after a great loss: stores %v, looks %v", stores, looks)
+		t.Fatalf("after a great loss, with nothing stored: stores %v, looks %v", stores, looks)
+	}
+	key := disk.Key{Low: 1}
+	if err := k.store.WriteDraft(key, make([]byte, 1000*100)); err != nil {
+		t.Fatal(err)
+	}
+	k.owed[sample.Decoded] = 1 // as for a draft that was begun before the pause
+	if !k.adopt(sample.Decoded, key) {
+		t.Fatal("the draft was not adopted")
+	}
+	if stores, looks := batches(0); stores || !looks {
+		t.Fatalf("with all stored: stores %v, looks %v", stores, looks)
 	}
 	c.EpochsLeft.Store(100)
 	if stores, looks := batches(0); !stores || !looks {

@@ -22,6 +22,7 @@ type split struct {
 	shares    [sample.Prepared + 1]int64
 	room      disk.SampleRoom
 	payback   payback
+	looksPay  bool
 	dividedAt int64
 	epoch     int64 // samples in an epoch, as counted for datasets that have no length
 
@@ -96,6 +97,7 @@ func (k *Keeper) choose() {
 		return
 	}
 	s.payback.paused = fixed < 0 && !s.payback.affordsMore(costs, k.counters.EpochsLeft.Load())
+	s.looksPay = looksPay(costs, s.room.Used[sample.Decoded])
 	k.mu.Lock()
 	bytes, seconds := k.source.cost()
 	k.mu.Unlock()
@@ -132,7 +134,7 @@ func (k *Keeper) decideOnLooking() {
 		looking = protocol.LookNever
 	case fixed > 0:
 		looking = protocol.LookEager
-	case s.shares[sample.Decoded] > 0 && k.storing() && !s.payback.paused || s.room.Present[sample.Decoded] > 0 && found:
+	case s.shares[sample.Decoded] > 0 && k.storing() && (!s.payback.paused || s.looksPay) || s.room.Present[sample.Decoded] > 0 && found:
 		looking = protocol.LookAlways
 	}
 	k.counters.Looking.Store(looking)
