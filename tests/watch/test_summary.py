@@ -82,6 +82,6 @@ def test_a_local_file_does_not_end_the_start_up_where_the_cache_has_copies(work,
     slow, settings = mount(blobs(32)), tmp_path / "settings.yaml"
     settings.write_text("epochs: 1")
     work.plain([*work.prefix()[:1], "warm", "--cache-dir", work.cache, slow.path])
-    summary = work.run(["sh", "-c", f"cat {settings}; sleep 1; cat {slow.path}/* > /dev/null"]).summary
-    assert summary["stages"]["startup"] >= 0.5
+    summary = work.run(["sh", "-c", f"cat {settings}; sleep 2; cat {slow.path}/* > /dev/null"]).summary
+    assert summary["stages"]["startup"] >= 1
     assert [dataset["suffix"] for dataset in summary["datasets"]] == [".bin"]
