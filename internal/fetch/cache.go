@@ -73,8 +73,9 @@ func (c *cache) await(ctx context.Context) *disk.Store {
 
 func (c *cache) worked() { c.failures.Store(0) }
 
-func (c *cache) failed(err error) {
-	if c.closed.Load() {
+// failed counts nothing against a store that has replaced the one which failed.
+func (c *cache) failed(store *disk.Store, err error) {
+	if c.closed.Load() || store != c.store.Load() {
 		return
 	}
 	c.counters.Errors.Add(1)

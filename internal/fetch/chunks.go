@@ -241,7 +241,7 @@ func (f *Fetcher) withChunks(ctx context.Context, file *source.File, work func(c
 	}
 	switch {
 	case errors.As(err, &diskError{}):
-		f.cache.failed(err)
+		f.cache.failed(t.store, err)
 	case from.direct && ctx.Err() == nil && ofSource(err) && !errors.Is(err, disk.ErrBusy):
 		f.folders.Failed(err)
 	case ofSource(err) && !slices.ContainsFunc([]error{disk.ErrBusy, ErrNoChunks}, func(known error) bool { return errors.Is(err, known) }):

@@ -86,7 +86,7 @@ func (t *task) find(ctx context.Context, file *source.File, otherwise Outcome) O
 		lease, err = disk.Lease{}, t.store.Discard(lease)
 	}
 	if err != nil {
-		t.cache.failed(err)
+		t.cache.failed(t.store, err)
 	}
 	if t.result.PinnedBytes = found.Pinned; lease.Serial != 0 {
 		return t.reused(ctx, lease, file.Stat.Size)

@@ -272,3 +272,33 @@ func mountSlowly(t *testing.T, folder string, options slowfs.Options) (mount *sl
 	t.Cleanup(func() { must(t, mount.Close()) })
 	return mount, point
 }
+
+func TestFetchesIntoADeletedCacheDoNotCountAgainstItsSuccessor(t *testing.T) {
+	const fetches = 32
+	var begun, ended sync.WaitGroup
+	store, replaced := &sourcetest.Memory{}, make(chan struct{})
+	f := over(t, store, 1<<30)
+	store.Before = func(_ context.Context, operation string) error {
+		if operation == "read" {
+			begun.Done()
+			<-replaced
+		}
+		return nil
+	}
+	begun.Add(fetches)
+	for i := range fetches {
+		store.Put(fmt.Sprint(url, i), []byte("a"))
+		ended.Go(func() { f.Fetch(t.Context(), object(fmt.Sprint(url, i)), nil) })
+	}
+	begun.Wait()
+	old := f.Store()
+	must(t, os.Rename(old.Root(), t.TempDir()+"/deleted"))
+	for f.Store() == old || f.Store() == nil {
+		time.Sleep(time.Millisecond)
+	}
+	close(replaced)
+	ended.Wait()
+	store.Before = nil
+	store.Put(url, []byte("a"))
+	want(t, f, object(url), fetch.Copied, 1)
+}

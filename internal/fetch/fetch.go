@@ -175,7 +175,7 @@ func (t *task) fetchRemote(ctx context.Context, file *source.File) Outcome {
 		case errors.Is(err, disk.ErrFull):
 			crowded = file.Stat.Size < t.store.Usage().Budget/2
 		case errors.As(err, &diskError{}):
-			t.cache.failed(err)
+			t.cache.failed(t.store, err)
 		case ofSource(err):
 			return t.fail(err)
 		}
@@ -233,7 +233,7 @@ func (t *task) warm(ctx context.Context, file *source.File) Outcome {
 	case errors.Is(err, disk.ErrFull), errors.Is(err, disk.ErrTooLarge):
 		return NoRoom
 	case errors.As(err, &diskError{}):
-		t.cache.failed(err)
+		t.cache.failed(t.store, err)
 	}
 	return t.fail(err)
 }

@@ -29,7 +29,7 @@ func (t *task) fetchRange(ctx context.Context, file *source.File) Outcome {
 	case ofSource(err):
 		return t.fail(err)
 	case errors.As(err, &diskError{}):
-		t.cache.failed(err)
+		t.cache.failed(t.store, err)
 		return Uncacheable
 	default:
 		return Uncacheable
