@@ -33,7 +33,7 @@
 #define SOURCE_WORDS 32749  // a prime, so that inode numbers with any stride spread
 #define ONE_REMOVER 65536
 #define NAME_LIMIT 3800  // longer paths are left alone
-#define HEARTBEAT_LIMIT 1000000000  // nanoseconds without a heartbeat after which the engine counts as gone
+#define HEARTBEAT_LIMIT 1000000000  // nanoseconds of silence after which the engine counts as gone
 
 enum state {
     NONE = 0,
@@ -367,7 +367,9 @@ struct board {
     uint32_t attached_pythons;
     uint32_t unplanned;  // rises when a dataset has waited for a file that no plan named
     uint32_t renames;  // by the job; it rises once a file's new name is on the board
-    char unused_108[20];
+    char unused_108[4];
+    int64_t silence_noticed;  // when the job first found the heartbeat overdue
+    char unused_120[8];
     uint32_t engine_wake;
     char unused_132[60];
     uint64_t head;

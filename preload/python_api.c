@@ -136,13 +136,13 @@ EXPORT bool gofetch_expect_entire(const char *path, int64_t *began, bool wait) {
 
 // Sends one message over a connection of its own, so that the job keeps no descriptor.
 EXPORT bool gofetch_send(const char *message, size_t length) {
-    if (clock_now() - LOAD(board->heartbeat) > HEARTBEAT_LIMIT) return false;
+    if (engine_silence(clock_now()) > HEARTBEAT_LIMIT) return false;
     int fd = socket_connect(board->socket);
     if (fd < 0) return false;
     for (bool connected = true; connected && length;) {
         long sent = SYS(sendto, fd, message, length, MSG_NOSIGNAL);
         if (sent > 0) message += sent, length -= sent;
-        connected = sent > 0 || (sent == -EINTR && clock_now() - LOAD(board->heartbeat) < HEARTBEAT_LIMIT);
+        connected = sent > 0 || (sent == -EINTR && engine_silence(clock_now()) < HEARTBEAT_LIMIT);
     }
     SYS(close, fd);
     return length == 0;

@@ -281,3 +281,20 @@ func TestOnlyAChildThatCouldNotBeFollowedMakesChecksTooOld(t *testing.T) {
 		}
 	}
 }
+
+func TestSilenceCountsFromWhenTheJobNoticedIt(t *testing.T) {
+	for name, row := range map[string]struct {
+		noticed int64
+		output  string
+	}{
+		"after both stood still": {0, "True"},
+		"after a long silence":   {Now() - 2*heartbeatLimit, "False"},
+	} {
+		s := newScene(t, []byte("data"))
+		s.board.Heartbeat.Store(Now() - 5*heartbeatLimit)
+		s.board.silenceNoticed = row.noticed
+		if output, _ := s.run("print(on_copy(os.open(path, 0)))"); output != row.output {
+			t.Errorf("%s: the copy was opened: %s", name, output)
+		}
+	}
+}

@@ -50,7 +50,7 @@ const (
 	sourceWords     = 32749 // a prime, so that inode numbers with any stride spread
 	oneRemover      = 1 << 16
 	nameLimit       = 3800          // longer paths are left alone
-	heartbeatLimit  = 1_000_000_000 // nanoseconds without a heartbeat after which the engine counts as gone
+	heartbeatLimit  = 1_000_000_000 // nanoseconds of silence after which the engine counts as gone
 )
 
 // State is what the job should do with a path.
@@ -384,7 +384,9 @@ type header struct {
 	AttachedPythons atomic.Uint32
 	Unplanned       atomic.Uint32 // rises when a dataset has waited for a file that no plan named
 	renames         uint32        // by the job; it rises once a file's new name is on the board
-	_               [20]byte
+	_               [4]byte
+	silenceNoticed  int64 // when the job first found the heartbeat overdue
+	_               [8]byte
 
 	engineWake atomic.Uint32
 	_          [60]byte

@@ -8,6 +8,7 @@
 
 #define WAIT_LIMIT (10 * SECOND)
 #define WAIT_SLICE (SECOND / 10)
+#define OVERDUE (SECOND / 4)  // the engine gives a heartbeat about every tenth of a second
 
 enum state slot_look_up(struct key key, struct slot *slot) {
     if (!LOAD(board->published)) return NONE;
@@ -77,9 +78,18 @@ bool ring_has_room(void) {
     return false;
 }
 
-bool board_worth_waiting(int64_t at) {
-    return at - LOAD(board->heartbeat) < HEARTBEAT_LIMIT && at >= LOAD(board->quiet_until);
+// For how long the job has known the heartbeat to be overdue. The heartbeat's own age would also count
+// a time in which both stood still, as in a suspended job or a paused machine.
+int64_t engine_silence(int64_t at) {
+    int64_t beat = LOAD(board->heartbeat);
+    if (!beat) return INT64_MAX;  // no engine is left
+    if (at - beat < OVERDUE) return 0;
+    int64_t noticed = LOAD(board->silence_noticed);
+    if (noticed <= beat) STORE(board->silence_noticed, noticed = at);
+    return at - noticed;
 }
+
+bool board_worth_waiting(int64_t at) { return engine_silence(at) < HEARTBEAT_LIMIT && at >= LOAD(board->quiet_until); }
 
 // Asks the engine for a file's slot and waits for it. The detail is the event's A. NONE means that the job should go on alone.
 enum state slot_ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot) {

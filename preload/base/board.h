@@ -47,6 +47,7 @@ bool slot_is_fresh(const struct slot *slot, int64_t at);
 struct identity identity_of_thread(void);
 bool ring_post(enum event_kind kind, int64_t a, int64_t b, const char *text, size_t length);
 bool ring_has_room(void);
+int64_t engine_silence(int64_t at);
 bool board_worth_waiting(int64_t at);
 enum state slot_ask(enum event_kind kind, int64_t detail, const struct name *name, struct slot *slot);
 

@@ -17,7 +17,7 @@ static void await_release(const struct stat *file, size_t index, uint32_t releas
     uint32_t incarnation = LOAD(board->incarnation);
     while (LOAD(board->source_releases[index]) == releases && LOAD(board->incarnation) == incarnation) {
         int64_t at = clock_now();
-        if (at - LOAD(board->heartbeat) >= SILENCE_LIMIT) return;
+        if (engine_silence(at) >= SILENCE_LIMIT) return;
         if (at - began > RELEASE_LIMIT) {
             STORE(board->quiet_until, at + QUIET_TIME);  // a hung source costs one wait, not one for each file
             return;

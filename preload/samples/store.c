@@ -157,7 +157,7 @@ static long write_draft(const char *path, const uint8_t *entry, int64_t size, in
 
 // Fills in an entry's sums and, if the credit allows, writes it for the engine to publish. With 0 uses, none are counted.
 EXPORT bool gofetch_sample_write(uint8_t *entry, int64_t size, bool prepared, int64_t uses) {
-    if (size < HEADER || size > ENTRY_LIMIT || clock_now() - LOAD(board->heartbeat) > HEARTBEAT_LIMIT) return false;
+    if (size < HEADER || size > ENTRY_LIMIT || engine_silence(clock_now()) > HEARTBEAT_LIMIT) return false;
     uint64_t *credit = &board->counters[CREDIT + prepared], left = LOAD(*credit);
     int64_t charge = (size + 4095) / 4096 * 4096 + 256;
     do {
