@@ -5,6 +5,7 @@ import (
 
 	"gofetch/internal/engine"
 	"gofetch/internal/logging"
+	"gofetch/internal/protocol"
 	"gofetch/internal/supervisor"
 )
 
@@ -19,6 +20,7 @@ func engineCommand() *cobra.Command {
 				return err
 			}
 			logging.Profile(func() { engine.Run(ctx, in.Board, in.Listener, in.Settings) })
+			in.Board.Stopping.Store(protocol.StopFinished)
 			return nil
 		},
 	}

@@ -122,7 +122,7 @@ func (p *parts) start(ctx, afterEvents context.Context) (wait func()) {
 	running.Go(func() { p.fetcher.Run(ctx, samplesDone) })
 	running.Go(func() { p.readahead.Run(ctx) })
 	go p.folders.Run() // it may be waiting for a mount that hangs
-	running.Go(func() { p.profile.Run(ctx) })
+	running.Go(func() { p.profile.Run(ctx, afterEvents) })
 	running.Go(func() { p.meter.Run(ctx) })
 	running.Go(func() { p.account.Run(afterEvents, p.fetcher) })
 	running.Go(func() { p.recorder.Run(afterEvents) })

@@ -22,7 +22,7 @@ import (
 	"gofetch/internal/source/shared"
 )
 
-// How long Run goes on writing to the shared store at its end. An engine's supervisor allows little more.
+// How long Run goes on writing to the shared store at its end. The end of a job waits for that.
 const engineLastWrites, warmingLastWrites = 200 * time.Millisecond, 10 * time.Second
 
 var (

@@ -104,13 +104,10 @@ func hideSecrets(_ []string, a slog.Attr) slog.Attr {
 	return a
 }
 
-// Profiling reports whether engines are to write profiles.
-func Profiling() bool { return os.Getenv(profileVariable) != "" }
-
 // Profile runs work, and writes a processor profile and a heap profile of it if they were asked for.
 // A profile that cannot be written does not keep work from running.
 func Profile(work func()) {
-	if !Profiling() {
+	if os.Getenv(profileVariable) == "" {
 		work()
 		return
 	}

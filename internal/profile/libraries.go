@@ -20,7 +20,7 @@ const (
 	piece, longestGap, longestLoad = 16 << 10, 32 << 10, 2 << 20
 	// blindLoad is how much of a library is loaded if the kernel does not tell which of its pages were used.
 	blindLoad = 64 << 20
-	// surveyedAtOnce lets the last survey end within the moment that an engine outlives its job.
+	// surveyedAtOnce keeps the last survey short, since the end of the job waits for it.
 	surveyedAtOnce = 32
 )
 

@@ -94,8 +94,9 @@ func (k *Keeper) offer(s seen) {
 	}
 }
 
-// Run works until the start is over or the context ends. A daemon has no command, and a second engine has missed the start.
-func (k *Keeper) Run(ctx context.Context) {
+// Run replays until ctx ends, and records until afterEvents does or the start is over.
+// A daemon has no command, and a second engine has missed the start.
+func (k *Keeper) Run(ctx, afterEvents context.Context) {
 	folder, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", os.Getppid())) // the supervisor's, since the engine has left it
 	store := k.options.Fetcher.Await(ctx)
 	if err != nil || store == nil || k.board.Command() == "" || k.board.Command() == protocol.DaemonCommand || k.board.Incarnation.Load() > 1 {
@@ -125,14 +126,17 @@ func (k *Keeper) Run(ctx context.Context) {
 		}
 	}
 	defer save()
+	take := func(s seen) {
+		// The job does not report a look that it no longer waits for, so those are kept from the last profile.
+		for _, look := range r.saw(s.Step) {
+			k.add(look)
+		}
+		k.record(ctx, s)
+	}
 	for saves, over := time.Tick(saveEvery), time.After(startTime); ; {
 		select {
 		case s := <-k.seen:
-			// The job does not report a look that it no longer waits for, so those are kept from the last profile.
-			for _, look := range r.saw(s.Step) {
-				k.add(look)
-			}
-			k.record(ctx, s)
+			take(s)
 			if now := k.board.Generation.Load(); now != generation && r.matched >= matched+provenAfter {
 				interrupt()
 				generation, matched, interrupt = now, r.matched, r.start(replaying)
@@ -141,7 +145,10 @@ func (k *Keeper) Run(ctx context.Context) {
 			save()
 		case <-over:
 			return
-		case <-ctx.Done():
+		case <-afterEvents.Done():
+			for len(k.seen) > 0 {
+				take(<-k.seen)
+			}
 			return
 		}
 	}

@@ -408,7 +408,7 @@ type header struct {
 type statusFields struct {
 	EnginePID atomic.Int32
 	JobPID    atomic.Int32
-	Stopping  atomic.Uint32 // the engine's next TERM is the supervisor's
+	Stopping  atomic.Uint32 // 0, StopAsked or StopFinished
 	notesUsed atomic.Uint32
 	started   int64
 	cacheDir  [1024]byte

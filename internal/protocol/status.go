@@ -14,6 +14,12 @@ func (b *Board) CacheDir() string { return text(b.cacheDir[:]) }
 // Started is when the board was made.
 func (b *Board) Started() time.Time { return time.Unix(0, b.started) }
 
+// The values of Stopping.
+const (
+	StopAsked    = 1 + iota // the engine's next TERM is the supervisor's
+	StopFinished            // the engine has nothing left to count or write
+)
+
 // Responsive reports whether an engine has given a sign of life lately.
 func (b *Board) Responsive() bool { return Now()-b.Heartbeat.Load() <= heartbeatLimit }
 

@@ -26,9 +26,8 @@ const EngineCommand = "engine"
 const (
 	settingsVariable  = "GOFETCH_ENGINE_SETTINGS"
 	boardFD, socketFD = 3, 4
-	stopPatience      = 250 * time.Millisecond
-	// longPatience is for an engine that has a trace or a profile to finish, or prepared samples to clear.
-	longPatience = 5 * time.Second
+	// An engine has finishPatience for its last counts and writes, and then exitPatience to be gone.
+	finishPatience, exitPatience = 5 * time.Second, 250 * time.Millisecond
 	// An engine that dies within shortLife restartLimit times in a row is not started again.
 	shortLife    = time.Second
 	restartLimit = 8
@@ -171,24 +170,36 @@ func (s *session) stop() {
 	if s.engine == 0 {
 		return
 	}
-	began, patience := time.Now(), stopPatience
-	if s.board.Decoded.PreparedMade.Load() > 0 || logging.Profiling() {
-		patience = longPatience
-	}
+	deadline := time.Now().Add(finishPatience)
+	_ = unix.Kill(s.engine, unix.SIGCONT) // one that was stopped can still finish
 	if _, asked := s.settings.Learning.ModelPath(); asked || s.settings.Learning.Records() {
 		// Even the shortest job gets its trace, and its warning about a model.
-		for patience = longPatience; s.board.Guesses.Ready.Load() == 0 && time.Since(began) < patience; {
+		for s.board.Guesses.Ready.Load() == 0 && time.Now().Before(deadline) {
 			time.Sleep(time.Millisecond)
 		}
 	}
-	s.board.Stopping.Store(1)
+	s.board.Stopping.Store(protocol.StopAsked)
 	_ = unix.Kill(s.engine, unix.SIGTERM)
-	for ; time.Since(began) < patience+stopPatience; time.Sleep(500 * time.Microsecond) {
-		if pid, err := unix.Wait4(s.engine, nil, unix.WNOHANG, nil); pid != 0 && !errors.Is(err, unix.EINTR) {
+	for time.Now().Before(deadline) && s.board.Stopping.Load() != protocol.StopFinished {
+		if s.reapEngine(0) {
 			return
 		}
+	}
+	if !s.reapEngine(exitPatience) {
+		_ = unix.Kill(s.engine, unix.SIGKILL)
+		s.reapEngine(exitPatience)
+	}
+}
+
+// reapEngine waits a moment for the engine to end, and then for up to the given time.
+func (s *session) reapEngine(patience time.Duration) (ended bool) {
+	for began := time.Now(); ; {
+		time.Sleep(500 * time.Microsecond)
+		if pid, err := unix.Wait4(s.engine, nil, unix.WNOHANG, nil); pid != 0 && !errors.Is(err, unix.EINTR) {
+			return true
+		}
 		if time.Since(began) > patience {
-			_ = unix.Kill(s.engine, unix.SIGKILL)
+			return false
 		}
 	}
 }

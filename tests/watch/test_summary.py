@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import signal
 import sys
 
 import pytest
@@ -34,11 +36,24 @@ def test_the_summary_accounts_for_the_command_and_its_data(work, mount, blobs):
     (dataset,) = summary["datasets"]
     assert (dataset["folder"], dataset["suffix"], dataset["opens"]) == (f"{slow.path}/", ".bin", 96)
     assert dataset["served"] + sum(dataset["unserved"].values()) == 96
-    assert dataset["fetched_bytes"] == slow.stats().total.bytes_by["gofetch"]
+    # A file that both read is fetched once, for whichever came first.
+    total = slow.stats().total
+    assert total.bytes_by["gofetch"] <= dataset["fetched_bytes"] == summary["bytes_fetched"] <= total.bytes
     (source,) = summary["sources"]
     assert source["name"] == str(slow.path) and source["reads"][0]["seconds"] >= 0.1
     assert run.own_lines[0].startswith("gofetch: ran ") and "would have taken about" in run.own_lines[1]
     assert len(run.own_lines) <= 8
+
+
+def test_an_engine_that_is_held_up_as_the_job_ends_still_finishes(work, mount, blobs):
+    slow = mount(blobs(8))
+    body = "from announced import *\nfor path in cached(*os.listdir(ROOT)): path.read_bytes()\npause()"
+    with work.start(work.script(body, slow.path, torch=False)) as job:
+        job.expect("paused")
+        os.kill(work.engines()[0]["pid"], signal.SIGSTOP)
+        job.resume()
+        (dataset,) = job.finish().summary["datasets"]
+    assert dataset["served"] == 8 and list(work.cache.glob("*/costs.json"))
 
 
 def test_a_run_that_the_cache_serves_is_priced_at_the_stored_costs(work, mount, blobs):
