@@ -78,7 +78,7 @@ def test_a_copy_has_its_sources_facts(work, mount, data):
 
 
 def test_stat_of_a_checked_file_costs_no_round_trip(work, mount, data):
-    slow = mount(data, ttl=0)
+    slow = mount(data, ttl=0, no_ctime=True)  # a file with a new ctime is trusted for only a second
     body = "path = cached('00000.bin'); open(path).close(); pause(); print(path.exists(), os.path.getsize(path))"
     with work.start(work.script(PREAMBLE + body, slow.path, torch=False)) as job:
         job.expect("paused")

@@ -17,8 +17,12 @@ ROOT = Path(sys.argv[1])
 
 def engine():
     """This job's engine, as `gofetch status` shows it."""
-    engines = json.loads(subprocess.check_output([find(), "status", "--json"]))
-    return next(one for one in engines if one["job_pid"] == os.getpid())
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:  # the job's id is noted only once it has started
+        for one in json.loads(subprocess.check_output([find(), "status", "--json"])):
+            if one["job_pid"] == os.getpid():
+                return one
+    raise LookupError("the job has no engine")
 
 
 def cached(*names):

@@ -1,3 +1,4 @@
+import contextlib
 import fcntl
 import json
 import os
@@ -66,9 +67,10 @@ def test_no_port_is_open_unless_asked_for(work):
     with work.start(["sh", "-c", "echo up; read line"]) as job:
         job.expect("up")
         folders = [f"/proc/{pid}/fd" for pid in (job.process.pid, wait_until(work.engines)[0]["pid"])]
-        held = {
-            os.path.realpath(f"{folder}/{fd}").rpartition("/")[2] for folder in folders for fd in os.listdir(folder)
-        }
+        held = set()
+        for link in (f"{folder}/{fd}" for folder in folders for fd in os.listdir(folder)):
+            with contextlib.suppress(FileNotFoundError):  # it has just been closed
+                held.add(os.readlink(link))
         with open("/proc/net/tcp") as table:
             assert any(name.startswith("socket:") for name in held)
             assert not held & {f"socket:[{line.split()[9]}]" for line in table}
