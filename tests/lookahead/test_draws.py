@@ -1,10 +1,14 @@
 """Samples that draw at random what they read are planned by their workers' own scouts."""
 
+import random
 import sys
 import textwrap
+import wave
 
 import pytest
 from corpus import ROW
+
+from harness import backdate
 
 SMALL_CACHE = "--cache-size", 128 * 4096
 START = """
@@ -158,3 +162,31 @@ def test_random_crops_of_files_that_exceed_the_cache_are_planned_by_range(far_jo
     assert summary["bytes_fetched"] + summary["bytes_warmed"] >= 0.6 * 80 * 32768
     assert far_jobs.mount.stats().total.bytes < 32e6
     assert "MAPPED" in crop or summary["extents"]["reads"] >= 0.6 * 80
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    root, draw = tmp_path_factory.mktemp("recordings"), random.Random(0)
+    for _ in range(80):
+        with wave.open(str(root / f"{draw.getrandbits(48):x}.wav"), "wb") as file:
+            file.setparams((1, 2, 16000, 0, "NONE", ""))
+            file.writeframes(draw.randbytes(2 * draw.randrange(800_000, 1_000_000)))
+    return backdate(root)
+
+
+@pytest.mark.parametrize("start", ["random.randrange(file.getnframes() - 16000)", "400_000"], ids=["drawn", "fixed"])
+def test_a_stretch_of_each_samples_own_large_file_is_planned_by_range(far_jobs, mount, recordings, start):
+    body = f"""
+        import wave
+        FILES = blobs(".").files
+
+        def get(i):
+            with wave.open(FILES[i]) as file:
+                file.setpos({start})
+                return file.readframes(16000)[::100]
+
+        train(DataLoader(Indexed(get, 80), 2, shuffle=True, num_workers=1), every=1)
+    """
+    far_jobs.mount = mount(recordings, lookup=0.001, read=0.02, forget=False)
+    reads = far_jobs.compare(body, "--cache-size", "20MB").summary["extents"]
+    assert reads["bytes"] >= 0.6 * 80 * 32000 and far_jobs.mount.stats().total.bytes < 32e6, reads

@@ -1,7 +1,8 @@
 """In a scout: runs a sample to its end without waiting for storage, and tells what it would have read.
 
 A file that is local already is the real one. Any other has a stand-in: the first file that was opened at that place in
-the code. Reads of a large file give zeros and are recorded, but for small ones that are repeated, as of a header.
+the code, unless that is large and of another size. Reads of a large file give zeros and are recorded, but for small
+ones that are repeated, as of a header.
 """
 
 import errno
@@ -26,6 +27,14 @@ class _File(NamedTuple):
     header: list[tuple[int, int]]
 
 
+def _may_stand_for(file: _File, path: bytes) -> bool:
+    """Where a large file is read depends on its length, as a crop of a recording does."""
+    try:
+        return file.watch < 0 or os.stat(path).st_size == file.size
+    except OSError:
+        return False
+
+
 class StandIns(Watcher):
     def __init__(self) -> None:
         super().__init__()
@@ -35,7 +44,7 @@ class StandIns(Watcher):
         self.paths: dict[bytes, _File | None] = {}
         """Those of the last run."""
         self._stand_ins: dict[object, _File] = {}
-        self._own: dict[bytes, _File] = {}  # large files that several samples have read
+        self._own: dict[bytes, _File] = {}  # the latest large files that no other could stand for
         self._named: set[bytes] = set()
         self._room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2, 16384)
         self._given: dict[bytes, _File] = {}  # in this run, to an open or a stat
@@ -69,12 +78,12 @@ class StandIns(Watcher):
     def _settle(self, again: Callable[[], object]) -> None:
         """Runs a sample until the headers of its new files have been read. Then judges whether ranges are of use."""
         for _ in range(_RERUNS if self._new else 0):
-            before = self._touched
-            self.run_once(again)
+            before, failed = self._touched, self.error is not None
+            mended = self.run_once(again) and failed
             for path, offset, length in set(before) - set(self._touched):
                 if 0 < length <= INDEX_READ and (file := self.paths.get(path)):
                     file.header.append((offset, length))
-            if set(self._touched) <= set(before):
+            if mended or set(self._touched) <= set(before):
                 break
         size = sum(file.size for file in self.paths.values() if file and file.watch >= 0)
         lengths = [length for _, _, length in self._touched]
@@ -115,7 +124,7 @@ class StandIns(Watcher):
         place = suffix_of(path), lines, self._by_folder and os.path.dirname(path)
         stand_in = self._stand_ins.get(place)
         second = path in self._named and self._blank and len(self._own) < self._room
-        if stand_in is not None and not (ready or second or self._real):
+        if stand_in is not None and not (ready or second or self._real) and _may_stand_for(stand_in, path):
             return self._given.setdefault(path, stand_in)
         fd: int = native.open_data(path) if self._blank else native.open_stand_in(path, _LARGE)
         if fd < 0:
@@ -129,8 +138,10 @@ class StandIns(Watcher):
         self._new |= blank
         if stand_in is None and (blank or size < _LARGE or not self._blank):
             self._stand_ins[place] = file
-        elif blank and second:
+        elif blank:
             self._own[path] = file
+            if len(self._own) > self._room:
+                self._passing.append(self._own.pop(next(iter(self._own))).fd)
         else:
             self._passing.append(fd)
         return file
