@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -24,7 +25,7 @@ const (
 type headroom struct {
 	// lanes is below 1 for a single lane that pauses between its reads.
 	lanes   float64
-	best    time.Duration // of the medians
+	best    time.Duration // how long a read takes with no queue
 	samples []time.Duration
 	probeAt time.Time
 	pause   time.Duration
@@ -34,16 +35,19 @@ func (h *headroom) width() int { return max(int(h.lanes), 1) }
 
 // add takes the time of one read that was made at the full width. The lanes double until reads slow down.
 func (h *headroom) add(took time.Duration, now time.Time) {
-	if h.samples = append(h.samples, took); len(h.samples) < max(2*h.width(), 4) {
+	if h.samples = append(h.samples, took); len(h.samples) < max(2*h.width(), 8) {
 		return
 	}
 	slices.Sort(h.samples)
-	median := h.samples[len(h.samples)/2]
-	if h.samples = h.samples[:0]; h.best == 0 || median < h.best || h.width() == 1 {
-		h.best = median
+	// Reads of pages that were in memory say nothing of the source. So the slower reads count, and no few of them set the best.
+	slower := h.samples[len(h.samples)*3/4]
+	h.samples, h.best = h.samples[:0], cmp.Or(h.best, slower)
+	slowdown := float64(slower) / float64(h.best)
+	if slowdown < 1 || h.width() == 1 || now.Before(h.probeAt) && slowdown <= saturatedAt {
+		h.best += (slower - h.best) / 8
 	}
-	switch slowdown := float64(median) / float64(h.best); {
-	case slowdown > saturatedAt:
+	switch {
+	case slowdown > saturatedAt && h.width() > 1:
 		if h.lanes = yieldingShare * float64(h.width()) / min(slowdown, mostSlowdown); h.lanes < 1 {
 			h.lanes = narrowShare
 		}
