@@ -1,7 +1,7 @@
 """Map-style datasets over small files get the exact plan, however they come by their paths."""
 
 import pytest
-from corpus import COUNT
+from corpus import COUNT, scrambled
 
 # The functions of tests/jobs/dataset_shapes.py, with the fewest opens that an epoch makes.
 SHAPES = {
@@ -108,3 +108,24 @@ def test_data_in_memory_is_left_alone(jobs):
     run = jobs.compare("train(DataLoader(data.TensorDataset(torch.rand(256, 4)), 32, shuffle=True), epochs=2)")
     assert (run.summary["planned"], run.summary["notes"]) == (0, [])
     assert "read no files" in run.summary["reason"]
+
+
+def test_the_first_samples_further_files_are_fetched_before_those_samples_are_studied(far_jobs):
+    """The job never gets past its first sample, nor the scout past its second on real files."""
+    body = f"""
+        NAMES, JOB = {[scrambled(i) for i in range(64)]}, os.getpid()
+
+        def get(i):
+            if os.getpid() == JOB:
+                settle()
+                print("settled", flush=True)
+                os._exit(0)
+            Path(ROOT, "samples", NAMES[i] + ".bin").read_bytes()
+            if Path(ROOT, "labels", NAMES[i] + ".txt").read_text() == "1":
+                os._exit(0)
+
+        next(iter(DataLoader(Indexed(get, 64), 8)))
+    """
+    far_jobs.compare(body)
+    paths = far_jobs.mount.stats().paths
+    assert [paths[f"labels/{scrambled(i)}.txt"].opens_by["gofetch"] for i in (2, 3, 4)] == [1, 1, 1]

@@ -95,6 +95,18 @@ class FileFinder(Watcher):
         self._placing = True
         return self._call(index, real=0, last=0)
 
+    def likely_files(self, index: Any) -> list[bytes]:
+        """Lets the call finish on stand-ins."""
+        self._placing = True
+        return self._call(index, real=0, last=_FILE_LIMIT)
+
+    def stand_ins_work(self) -> bool:
+        """Whether the sample that was last studied has several files, and gives them again on stand-ins."""
+        if not self._recipe.examples:
+            return False
+        index, paths = self._recipe.examples[-1]
+        return len(paths) > 1 and self.likely_files(index) == paths
+
     def all_files(self, index: Any) -> list[bytes]:
         """Lets the call finish, on real files."""
         self.real_stats = True

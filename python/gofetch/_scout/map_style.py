@@ -112,12 +112,12 @@ class _Planner:
 
     def _send_slice(self, part: list[Sample]) -> int:
         guessed: set[native.Entry] = set()
-        if not self._started:
+        if starting := not self._started:
             self._start(part[0])
-            guessed = self._send_first_files(part, _GUESS_SECONDS)
+            guessed = self._send_guesses(part, self._finder.first_file, _GUESS_SECONDS)
         elif self._finder.reads_files:
             self._keep_near(part[0], self._lead)  # what is fetched before its turn may be evicted before it is used
-            guessed = self._send_first_files(part, math.inf)
+            guessed = self._send_guesses(part, self._finder.first_file, math.inf)
         elif self._ranges:
             self._keep_near(part[0], 2 * self._lead)  # ranges take long to find, and chunks may soon make them needless
         while self._is_opening() and part[0][0] > self._scout.shared.drawn + _OPENING_LEAD and self._scout.carry_on():
@@ -136,6 +136,8 @@ class _Planner:
                     self._read_ahead.append((number, before))
                     self._keep_within_cache(entries)
             done += 1
+            if starting and done == 1 and self._finder.stand_ins_work():  # the next few would each wait file by file
+                guessed |= self._send_guesses(part[1:], self._finder.likely_files, _GUESS_SECONDS, guessed)
             if not self._draws and (self._drawn_ranges or self._finder.draws or self._records.draws):
                 self._draws = True
                 self._on_draws()
@@ -175,15 +177,17 @@ class _Planner:
             self._flush([(first[0], 0, 0, path) for path in self._finder.all_files(first[1])])
         self._containers.watch()
 
-    def _send_first_files(self, part: list[Sample], seconds: float) -> set[native.Entry]:
-        """Gives the engine each sample's first file at once, before anything slower is tried."""
+    def _send_guesses(
+        self, part: list[Sample], find: Callable[[Any], list[bytes]], seconds: float, sent: Iterable[native.Entry] = ()
+    ) -> set[native.Entry]:
+        """Gives the engine at once what can be found of each sample with no wait, before anything slower is tried."""
         entries: list[native.Entry] = []
-        named: set[bytes] = set()
+        named = {path for *_, path in sent}
         began = time.monotonic()
         for tried, (number, index) in enumerate(part):
             if tried >= 4 and time.monotonic() - began > seconds:
                 break
-            for path in self._finder.first_file(index):
+            for path in find(index):
                 if path not in named:  # a container that is opened lazily is every sample's first file so far
                     named.add(path)
                     entries.append((number, 0, 0, path))
