@@ -127,7 +127,8 @@ class Draws:
     def _judge(self, seconds: float) -> None:
         self._trial_costs.append(seconds)
         if len(self._trial_costs) >= _TRIAL_BATCHES and time.monotonic() - self._trial_began > _TRIAL_SECONDS:
-            pays = sum(self._trial_costs) < 0.9 * self._cost_alone * len(self._trial_costs)
+            costs = sorted(self._trial_costs)[:-1]  # the slowest may have met a stall of the machine
+            pays = sum(costs) < 0.9 * self._cost_alone * len(costs)
             self._trial_began, self._trial_costs = time.monotonic(), []
             if pays:
                 self._pause = _FIRST_PAUSE

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from .._runtime.native import open_data
 from . import name_rules
 from .intercept import ABORT, ABORT_WITH, Watcher, reopen, suffix_of
+from .open_files import LARGE
 
 _EXAMPLES = 3  # real calls before a way is chosen
 _EXAMPLE_LIMIT = 12
@@ -95,17 +96,18 @@ class FileFinder(Watcher):
         self._placing = True
         return self._call(index, real=0, last=0)
 
-    def likely_files(self, index: Any) -> list[bytes]:
-        """Lets the call finish on stand-ins."""
-        self._placing = True
-        return self._call(index, real=0, last=_FILE_LIMIT)
+    def guesser(self, seconds: float) -> Callable[[Any], list[bytes]] | None:
+        """A function that gives a sample's files by running it on stand-ins, apart from the last studied sample's.
 
-    def stand_ins_work(self) -> bool:
-        """Whether the sample that was last studied has several files, and gives them again on stand-ins."""
-        if not self._recipe.examples:
-            return False
-        index, paths = self._recipe.examples[-1]
-        return len(paths) > 1 and self.likely_files(index) == paths
+        There is none unless that sample has several small files, and gives them again so within the processor time.
+        """
+        if not self._recipe.examples or self.largest >= LARGE:
+            return None
+        (index, paths), began = self._recipe.examples[-1], time.thread_time()
+        last = len(paths) - 1
+        if not last or self._call(index, 0, last) != paths or time.thread_time() - began > seconds:
+            return None
+        return lambda other: [path for path in self._call(other, 0, last) if path not in paths]
 
     def all_files(self, index: Any) -> list[bytes]:
         """Lets the call finish, on real files."""

@@ -136,8 +136,9 @@ class _Planner:
                     self._read_ahead.append((number, before))
                     self._keep_within_cache(entries)
             done += 1
-            if starting and done == 1 and self._finder.stand_ins_work():  # the next few would each wait file by file
-                guessed |= self._send_guesses(part[1:], self._finder.likely_files, _GUESS_SECONDS, guessed)
+            # The next few samples are to run on real files, for each of which they would wait in turn.
+            if starting and done == 1 and (guess := self._finder.guesser(_GUESS_SECONDS)):
+                guessed |= self._send_guesses(part[1:], guess, _GUESS_SECONDS, guessed)
             if not self._draws and (self._drawn_ranges or self._finder.draws or self._records.draws):
                 self._draws = True
                 self._on_draws()

@@ -15,6 +15,7 @@ from .intercept import is_data, suffix_of
 _TOUCH = struct.Struct("qqq")
 _GAP = 1 << 16  # ranges that are nearer than this are read as one
 INDEX_READ = 8192  # as in preload/scout/watch.c
+LARGE = 1 << 20  # the least size of a file whose ranges are looked for
 _RERUN_TRIALS, _RERUN_EVERY = 8, 32
 _TRIAL = 2048  # samples after which it is clear whether their places can be found
 

@@ -3,7 +3,7 @@
 A sample runs on descriptors whose reads give zeros, and are recorded. A small read that is repeated is real, so a
 file's first sample runs until its reads stay the same: it has then read the header or index that it needs.
 To open each file would cost the scout as much as it costs the job. So a file that only one sample has named is taken
-to be read where the first few of its suffix all were.
+to be read where the first two of its suffix both were.
 """
 
 import os
@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from .._runtime import native
 from .file_finder import FileFinder
 from .intercept import suffix_of
-from .open_files import INDEX_READ, Part, merge, take_touches
+from .open_files import INDEX_READ, LARGE, Part, merge, take_touches
 
-_LEAST_SIZE = 1 << 20
 _RERUNS = 4
-_TRIALS = 2  # samples whose files are opened although no other has named them
+_TRIALS = 2  # files of one suffix
+_SUFFIX_LIMIT = 8
 
 
 class _File(NamedTuple):
@@ -28,6 +28,17 @@ class _File(NamedTuple):
     """The parts that are planned again for each of its samples."""
 
 
+class _Study(NamedTuple):
+    parts: list[Part]
+    """What the sample reads each time, apart from headers."""
+    complete: bool
+    """Whether that is all that it reads, and so little that ranges are of use."""
+
+
+def _headers(files: dict[bytes, _File]) -> list[Part]:
+    return [part for file in files.values() for part in file.header]
+
+
 class Records:
     def __init__(self, finder: FileFinder) -> None:
         self._finder = finder
@@ -35,8 +46,7 @@ class Records:
         self._paths: dict[int, bytes] = {}  # by watch
         self._named: set[bytes] = set()
         self._room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2, 16384)
-        self._usual: dict[bytes, set[tuple[int, int]]] = {}  # by suffix: offsets and lengths
-        self._trials = _TRIALS
+        self._tried: dict[bytes, list[set[tuple[int, int]]]] = {}  # by suffix: each file's offsets and lengths
         self._useless = False
         self.draws = False
         """Whether samples read at places that they draw."""
@@ -46,25 +56,43 @@ class Records:
 
     def parts(self, index: Any, paths: list[bytes]) -> list[Part]:
         """The ranges of a sample that opens these files."""
-        if self._finder.largest < _LEAST_SIZE:
+        if self._useless or self._finder.largest < LARGE:
             return []
-        found = [] if self._useless else self._find(index, paths)
-        unopened = [path for path in paths if self._useless or path not in self._files]
-        return merge(found + [(path, *part) for path in unopened for part in self._usual.get(suffix_of(path), ())])
+        own = [path for path in paths if path not in self._named]
+        found = self._of_shared_files(index, [path for path in paths if path in self._named])
+        self._named.update(own)
+        return merge(found + [(path, *place) for path in own for place in self._usual_places(index, path)])
 
-    def _find(self, index: Any, paths: list[bytes]) -> list[Part]:
-        new = [path for path in paths if path not in self._files and (self._trials > 0 or path in self._named)]
-        new = new[: self._room - len(self._files)]
-        self._trials -= 1
+    def _of_shared_files(self, index: Any, paths: list[bytes]) -> list[Part]:
+        new = [path for path in paths if path not in self._files][: self._room - len(self._files)]
         self._files.update((path, self._open(path)) for path in new)
-        self._named.update(paths)
         files = {path: file for path in paths if (file := self._files.get(path))}
-        if not files:
-            return []
-        found = self._study(index, files) if files.keys() & new else self._run(index, files)
-        return [] if self._useless else found + self._headers(files)
+        if not files.keys() & new:
+            return self._run(index, files) + _headers(files) if files else []
+        study = self._study(index, files)
+        self._useless = not study.complete
+        return study.parts + _headers(files) if study.complete else []
 
-    def _study(self, index: Any, files: dict[bytes, _File]) -> list[Part]:
+    def _usual_places(self, index: Any, path: bytes) -> set[tuple[int, int]]:
+        suffix = suffix_of(path)
+        if suffix not in self._tried and len(self._tried) >= _SUFFIX_LIMIT:
+            return set()
+        tried = self._tried.setdefault(suffix, [])
+        if len(tried) < _TRIALS and all(tried):
+            tried.append(self._try(index, path))
+        return set.intersection(*tried) if len(tried) == _TRIALS else set()
+
+    def _try(self, index: Any, path: bytes) -> set[tuple[int, int]]:
+        if (file := self._open(path)) is None:
+            return set()
+        study = self._study(index, {path: file})
+        os.close(file.fd)
+        # A sample that has failed on zeros may go on to read all of a real file.
+        if self._finder.error is not None or not (study.complete or self.draws):
+            return set()
+        return {(offset, length) for _, offset, length in study.parts + file.header}
+
+    def _study(self, index: Any, files: dict[bytes, _File]) -> _Study:
         """Ranges are of no use for a file that is mapped, read at places that are drawn, or read nearly whole."""
         found = self._run(index, files)
         for _ in range(_RERUNS):
@@ -75,28 +103,17 @@ class Records:
                     files[path].header.append((path, offset, length))
             if set(found) <= set(before):
                 whole = 2 * sum(length for *_, length in before) >= sum(file.size for file in files.values())
-                self._useless = whole or any(not length for *_, length in before)
-                self._learn_usual(files, [] if self._useless else before + self._headers(files))
-                return before
-        self._useless = self.draws = True
-        self._learn_usual(files, [*set(before) & set(found), *(part for part in self._headers(files) if not part[1])])
-        return []
-
-    @staticmethod
-    def _headers(files: dict[bytes, _File]) -> list[Part]:
-        return [part for file in files.values() for part in file.header]
-
-    def _learn_usual(self, files: dict[bytes, _File], parts: list[Part]) -> None:
-        """A sample that failed on zeros may go on to read all of a real file."""
-        for path in files:
-            places = {(at, length) for other, at, length in parts if other == path and self._finder.error is None}
-            self._usual[suffix_of(path)] = places & self._usual.get(suffix_of(path), places)
+                return _Study(before, not whole and all(length for *_, length in before))
+        # A reader of small pieces gets one further each time, and has drawn nothing.
+        ends = {(path, offset + length) for path, offset, length in before}
+        self.draws |= not any((path, offset) in ends for path, offset, _ in set(found) - set(before))
+        return _Study([*set(before) & set(found)], complete=False)
 
     def _open(self, path: bytes) -> _File | None:
         if (fd := native.open_data(path)) < 0:
             return None
         size = os.fstat(fd).st_size
-        if size < _LEAST_SIZE or (watch := native.watch_descriptor(fd, True)) < 0:
+        if size < LARGE or (watch := native.watch_descriptor(fd, True)) < 0:
             os.close(fd)
             return None
         self._paths[watch] = path
@@ -104,4 +121,5 @@ class Records:
 
     def _run(self, index: Any, files: dict[bytes, _File]) -> list[Part]:
         self._finder.finish_on(index, lambda path: files[path].fd if path in files else None)
-        return [(self._paths[watch], at, length) for watch, at, length in take_touches() if watch in self._paths]
+        touches = [(self._paths.get(watch, b""), at, length) for watch, at, length in take_touches()]
+        return [touch for touch in touches if touch[0] in files]

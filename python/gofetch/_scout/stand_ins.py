@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from .._runtime import native
 from .intercept import Watcher, reopen, suffix_of
-from .open_files import INDEX_READ, Part, merge, take_touches
+from .open_files import INDEX_READ, LARGE, Part, merge, take_touches
 
-_LARGE = 1 << 20
 _RERUNS = 4
+_RECENT = 64
 
 
 class _File(NamedTuple):
@@ -27,12 +27,11 @@ class _File(NamedTuple):
     header: list[tuple[int, int]]
 
 
-def _may_stand_for(file: _File, path: bytes) -> bool:
-    """Where a large file is read depends on its length, as a crop of a recording does."""
+def _size(path: bytes) -> int | None:
     try:
-        return file.watch < 0 or os.stat(path).st_size == file.size
+        return os.stat(path).st_size
     except OSError:
-        return False
+        return None  # as for an object in a bucket
 
 
 class StandIns(Watcher):
@@ -44,7 +43,8 @@ class StandIns(Watcher):
         self.paths: dict[bytes, _File | None] = {}
         """Those of the last run."""
         self._stand_ins: dict[object, _File] = {}
-        self._own: dict[bytes, _File] = {}  # the latest large files that no other could stand for
+        self._own: dict[bytes, _File] = {}  # large files that several samples have read
+        self._recent: dict[bytes, _File] = {}  # the latest others that no stand-in would do for
         self._named: set[bytes] = set()
         self._room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2, 16384)
         self._given: dict[bytes, _File] = {}  # in this run, to an open or a stat
@@ -88,7 +88,8 @@ class StandIns(Watcher):
         size = sum(file.size for file in self.paths.values() if file and file.watch >= 0)
         lengths = [length for _, _, length in self._touched]
         if 0 in lengths or 2 * sum(lengths) >= size:  # it is mapped, or read nearly whole
-            self._blank, self._own = False, {}
+            self._passing += (file.fd for file in (*self._own.values(), *self._recent.values()))
+            self._blank, self._own, self._recent = False, {}, {}
             self._stand_ins = {place: file for place, file in self._stand_ins.items() if file.watch < 0}
             self.run_once(again)
 
@@ -115,33 +116,40 @@ class StandIns(Watcher):
 
     def _file_for(self, path: bytes) -> _File | int:
         """The file that a path means in this run, or minus an error number."""
-        if file := self._given.get(path) or self._own.get(path):
+        if file := self._given.get(path) or self._own.get(path) or self._recent.get(path):
             return file
         ready = native.is_ready(path)
         self.unready += not ready
         frames = [frame for frame in self.callers() if frame.f_globals.get("__package__") != __package__]
         lines = tuple([(id(frame.f_code), frame.f_lineno) for frame in frames])
-        place = suffix_of(path), lines, self._by_folder and os.path.dirname(path)
-        stand_in = self._stand_ins.get(place)
+        place: object = suffix_of(path), lines, self._by_folder and os.path.dirname(path)
+        stand_in, unlike = self._stand_ins.get(place), False
+        if stand_in is not None and stand_in.watch >= 0 and (size := _size(path)) is not None:
+            if size < LARGE:
+                stand_in = self._stand_ins.get(place := (place, "small"))
+            else:
+                unlike = size != stand_in.size  # where a recording is cropped depends on its length
         second = path in self._named and self._blank and len(self._own) < self._room
-        if stand_in is not None and not (ready or second or self._real) and _may_stand_for(stand_in, path):
+        if stand_in is not None and not (ready or second or unlike or self._real):
             return self._given.setdefault(path, stand_in)
-        fd: int = native.open_data(path) if self._blank else native.open_stand_in(path, _LARGE)
+        fd: int = native.open_data(path) if self._blank else native.open_stand_in(path, LARGE)
         if fd < 0:
             self.hopeless |= fd == -errno.EFBIG
             if fd == -errno.ENOENT:
                 self.found_missing(path)
             return fd
         size = os.fstat(fd).st_size
-        blank = size >= _LARGE and self._blank and not ready
+        blank = size >= LARGE and self._blank and not ready
         file = self._given[path] = _File(fd, size, native.watch_descriptor(fd, True) if blank else -1, [])
         self._new |= blank
-        if stand_in is None and (blank or size < _LARGE or not self._blank):
+        if stand_in is None and (blank or size < LARGE or not self._blank):
             self._stand_ins[place] = file
-        elif blank:
+        elif blank and second:
             self._own[path] = file
-            if len(self._own) > self._room:
-                self._passing.append(self._own.pop(next(iter(self._own))).fd)
+        elif blank:
+            self._recent[path] = file
+            if len(self._recent) > _RECENT:
+                self._passing.append(self._recent.pop(next(iter(self._recent))).fd)
         else:
             self._passing.append(fd)
         return file
