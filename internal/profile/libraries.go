@@ -60,6 +60,23 @@ func (k *Keeper) keepsPages(ctx context.Context, name string) bool {
 	return err == nil && k.options.Fetcher.KeepsPages(ctx, &file)
 }
 
+// surveyInTime is withRanges, but gives up once it has gone on for surveyWithin after the context's end.
+func surveyInTime(ctx context.Context, steps []Step) (all []Step, done bool) {
+	result := make(chan []Step, 1)
+	go func() { result <- withRanges(steps) }()
+	select {
+	case all = <-result:
+		return all, true
+	case <-ctx.Done():
+	}
+	select {
+	case all = <-result:
+		return all, true
+	case <-time.After(surveyWithin):
+		return nil, false
+	}
+}
+
 // withRanges gives each library the ranges of it that are in memory.
 func withRanges(steps []Step) (all []Step) {
 	var surveys errgroup.Group

@@ -20,6 +20,9 @@ import (
 // A start is over after so long, and is saved this often until then.
 const startTime, saveEvery = 5 * time.Minute, 10 * time.Second
 
+// The end of the job waits for the last steps, and then for the survey of its libraries, on a mount that may hang.
+const drainWithin, surveyWithin = 200 * time.Millisecond, time.Second
+
 // Options configure a Keeper.
 type Options struct {
 	// Loaded, unless nil, is told of each part of a shared library that a replay brings into memory.
@@ -119,8 +122,11 @@ func (k *Keeper) Run(ctx, afterEvents context.Context) {
 		// A run that failed early leaves the longer profile. At its end a job touches further pages of its libraries.
 		count := len(k.steps.steps) + len(k.reads.steps)
 		if count > 0 && (count > saved || ctx.Err() != nil) && (2*count > len(r.reads)+r.count || 2*(r.matched+r.reread) < count) {
+			steps, surveyed := surveyInTime(afterEvents, k.steps.steps)
+			if !surveyed {
+				return
+			}
 			saved = count
-			steps := withRanges(k.steps.steps)
 			steps = append(steps[:min(len(steps), stepLimit-len(k.reads.steps))], k.reads.steps...)
 			_ = (&Profile{Name: name, Steps: steps}).save(store.Root()) // the next start is then only slower
 		}
@@ -146,7 +152,7 @@ func (k *Keeper) Run(ctx, afterEvents context.Context) {
 		case <-over:
 			return
 		case <-afterEvents.Done():
-			for len(k.seen) > 0 {
+			for began := time.Now(); len(k.seen) > 0 && time.Since(began) < drainWithin; {
 				take(<-k.seen)
 			}
 			return

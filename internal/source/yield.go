@@ -43,7 +43,9 @@ func (h *headroom) add(took time.Duration, now time.Time) {
 	slower := h.samples[len(h.samples)*3/4]
 	h.samples, h.best = h.samples[:0], cmp.Or(h.best, slower)
 	slowdown := float64(slower) / float64(h.best)
-	if slowdown < 1 || h.width() == 1 || now.Before(h.probeAt) && slowdown <= saturatedAt {
+	if h.width() == 1 && slowdown > saturatedAt {
+		h.best = slower
+	} else if slowdown < 1 || now.Before(h.probeAt) && slowdown <= saturatedAt {
 		h.best += (slower - h.best) / 8
 	}
 	switch {

@@ -164,7 +164,7 @@ func (s *session) abandon(reason string) {
 	s.board.EnginePID.Store(0)
 }
 
-// stop ends the engine. One that is stuck in a dead mount is killed, and not waited for.
+// stop lets the engine finish. One that is stuck in a dead mount is then killed, and left behind if that does not end it.
 func (s *session) stop() {
 	defer s.board.Heartbeat.Store(0)
 	if s.engine == 0 {
