@@ -130,11 +130,17 @@ def test_local_data_is_warmed_in_place_and_then_left_alone(work, data):
     assert cold.summary["bytes_warmed"] > 0.7 * COUNT * SIZE and cold.summary["misses"] < 0.3 * COUNT
 
 
+def pages_read_again():
+    """The kernel's count of the pages of files that were read after it had reclaimed them."""
+    return sum(int(line.split()[1]) for line in Path("/proc/vmstat").read_text().splitlines() if "_refault" in line)
+
+
 def test_without_a_disk_a_mount_that_keeps_pages_is_warmed(work, mount, data):
-    slow = mount(data, forget=False)
+    slow, before = mount(data, forget=False), pages_read_again()
     run = work.compare(JOB.format(epochs=1), slow, "--cache-size", 0)
     total = slow.stats().total
-    assert (total.job_bytes, total.bytes) == (0, COUNT * SIZE)
+    assert total.bytes_by[ENGINE] == COUNT * SIZE
+    assert total.job_bytes <= (pages_read_again() - before) * mmap.PAGESIZE
     assert run.summary["hits"] > 0.7 * COUNT and not work.cache.exists()
 
 
