@@ -20,9 +20,12 @@ from rig import GOFETCH, NFS, backdate, slow_mount
 
 FILES, SIZE = 24, 64 << 20
 LINK = 300  # MB/s
+PACKAGES = Path(__file__).resolve().parents[1] / "python"
 # The job reads each file's copy in the kernel, so that nearly all the time that is counted is the engine's.
 JOB = """
-import glob, os, sys, gofetch
+import glob, os, sys
+sys.path.append(sys.argv[2])
+import gofetch
 files = sorted(glob.glob(sys.argv[1] + "/*"))
 gofetch.announce(files)
 with open(os.devnull, "wb") as nowhere:
@@ -50,7 +53,7 @@ def measure(source: Path, what: str, *flags: str) -> tuple[float, float]:
             )
         if what == "warm":
             return timed(GOFETCH, "warm", f"--cache-dir={cache}", mount)
-        return timed(GOFETCH, "run", f"--cache-dir={cache}", "--", sys.executable, "-c", JOB, mount)
+        return timed(GOFETCH, "run", f"--cache-dir={cache}", "--", sys.executable, "-c", JOB, mount, PACKAGES)
 
 
 def main() -> None:
