@@ -21,7 +21,7 @@ type Stages struct {
 }
 
 // Divide gives the stages of a command that has run for so long. Start-up lasts until it first uses data.
-func Divide(t *stats.Totals, seconds float64) Stages {
+func Divide(t *stats.Status, seconds float64) Stages {
 	left := max(seconds, 0)
 	take := func(wanted float64) float64 {
 		got := min(max(wanted, 0), left)
@@ -32,9 +32,17 @@ func Divide(t *stats.Totals, seconds float64) Stages {
 		return Stages{Computing: left}
 	}
 	s := Stages{Startup: take(seconds - t.Job.ReadingSeconds)}
-	s.Listing, s.Waiting, s.Decoding = take(t.Job.ListingSeconds), take(t.Job.WaitingSeconds), take(t.Job.DecodingSeconds)
+	s.Listing, s.Waiting = take(t.Job.ListingSeconds), take(t.Job.WaitingSeconds)
+	s.Decoding = take(max(t.Job.DecodingSeconds, account(t).waitedForDecoding()))
 	s.Computing = left
 	return s
+}
+
+// waitedForDecoding is by the loops' own clocks, which also run while the engine rests and follows no worker.
+func (a spent) waitedForDecoding() float64 {
+	makers := a.ranks * max(a.workers, 1)
+	waited := min(a.WaitSeconds/a.ranks, a.SampleSeconds/makers)
+	return waited - max(a.Job.WaitingSeconds+a.Job.ListingSeconds, a.storage/makers)
 }
 
 // judgeWithoutLoop gives the verdict on a job that has no DataLoader.

@@ -30,6 +30,9 @@ func (s Summary) datasetLines() (lines []string) {
 	for i := range s.Datasets {
 		opens, bytes = opens+s.Datasets[i].Opens, bytes+s.Datasets[i].UsedBytes+s.Datasets[i].FetchedBytes
 	}
+	if s.Reason != "" && 20*opens < s.Opens {
+		return nil // a resting engine has met only these few files, which say nothing of the job's data
+	}
 	others := 0
 	for i := range s.Datasets {
 		switch d := &s.Datasets[i]; {

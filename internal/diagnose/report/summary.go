@@ -45,7 +45,7 @@ const containerHint = "a container needs LD_PRELOAD, PYTHONPATH, GOFETCH_BOARD, 
 func Summarize(status stats.Status, exitStatus int, seconds float64) Summary {
 	s := Summary{Version: 1, ExitStatus: exitStatus, Seconds: seconds, CacheDir: status.CacheDir, Totals: status.Totals, Notes: status.Notes}
 	s.Command, s.Verdict = status.Command, advise.Judge(status)
-	s.status, s.Stages = status, advise.Divide(&status.Totals, seconds)
+	s.status, s.Stages = status, advise.Divide(&status, seconds)
 	s.Data = stats.Data{Datasets: append([]stats.Dataset{}, status.Datasets...), Sources: append([]stats.Source{}, status.Sources...)}
 	switch {
 	case status.Failure != "":
@@ -57,7 +57,7 @@ func Summarize(status stats.Status, exitStatus int, seconds float64) Summary {
 		s.Reason = "--observe only watches"
 	case len(s.Notes) > 0:
 		s.Reason, s.Notes = s.Notes[0], s.Notes[1:]
-	case s.Opens > 0 && s.Misses == 0:
+	case 100*s.Misses < s.Opens: // the kernel drops a few pages even where memory is plentiful
 		s.Reason = "the data was in memory already"
 	case s.Opens > 0:
 		s.Reason = "the job read its files before they could be fetched, or they had only just been written"
