@@ -22,7 +22,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from embedding_lookups import GO_BYTES, memory_cgroup
+from embedding_lookups import GO_BYTES
+from rig import memory_cgroup
 from torch import Tensor, nn
 
 from gofetch.embedding import EmbeddingBagCollection, save_table

@@ -8,7 +8,6 @@ Making the cgroup needs root, or a delegated cgroup v2 folder given as --cgroup.
 """
 
 import argparse
-import contextlib
 import hashlib
 import json
 import mmap
@@ -18,11 +17,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
+from rig import memory_cgroup
 
 from gofetch.embedding import EmbeddingBag, save_table
 
@@ -30,22 +29,6 @@ RIVALS = ("mmap", "mmap MADV_RANDOM")
 OURS = ("gofetch", "gofetch, next batch announced")
 GO_BYTES = 28 << 20
 BATCH_COPIES = 4  # of a batch's rows, on their way and in the allocator's hands
-
-
-@contextlib.contextmanager
-def memory_cgroup(limit: int, parent: Path | None) -> Iterator[Path]:
-    memberships = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    version1 = parent is None and "memory" in memberships
-    root = Path("/sys/fs/cgroup/memory" + memberships["memory"]) if version1 else parent or Path("/sys/fs/cgroup")
-    group = root / f"gofetch-benchmark-{os.getpid()}"
-    group.mkdir()
-    try:
-        (group / ("memory.limit_in_bytes" if version1 else "memory.max")).write_text(str(limit))
-        yield group
-    finally:
-        while (group / "cgroup.procs").read_text():
-            time.sleep(0.1)
-        group.rmdir()
 
 
 def contender(name: str, table: Path, limit: int, batch: int) -> torch.nn.Module:

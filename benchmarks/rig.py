@@ -40,8 +40,27 @@ def backdate(root: Path) -> None:
         os.utime(path, (time.time() - 7 * 86400,) * 2)
 
 
+class Mount(NamedTuple):
+    path: Path
+    sent: Callable[[], int]
+    """The bytes that its source has given so far."""
+
+
+def _bytes_read(server: subprocess.Popen[bytes]) -> int:
+    assert server.stdin is not None and server.stdout is not None
+    server.stdin.write(b'{"stats": true}\n')
+    server.stdin.flush()
+    return int(json.loads(server.stdout.readline())["stats"]["total"]["bytes"])
+
+
 @contextlib.contextmanager
 def slow_mount(source: Path, *flags: str) -> Iterator[Path]:
+    with counted_mount(source, *flags) as mount:
+        yield mount.path
+
+
+@contextlib.contextmanager
+def counted_mount(source: Path, *flags: str) -> Iterator[Mount]:
     """A new, and so cold, mount of the folder, with slowfs's flags."""
     mount = Path(tempfile.mkdtemp())
     try:
@@ -50,12 +69,28 @@ def slow_mount(source: Path, *flags: str) -> Iterator[Path]:
             try:
                 if server.stdout is None or server.stdout.readline() != b"ready\n":
                     sys.exit("The slowed mount did not start; it needs FUSE.")
-                yield mount
+                yield Mount(mount, lambda: _bytes_read(server))
             finally:
                 server.terminate()
     finally:
         with contextlib.suppress(OSError):
             mount.rmdir()
+
+
+@contextlib.contextmanager
+def memory_cgroup(limit: int, parent: Path | None) -> Iterator[Path]:
+    memberships = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    version1 = parent is None and "memory" in memberships
+    root = Path("/sys/fs/cgroup/memory" + memberships["memory"]) if version1 else parent or Path("/sys/fs/cgroup")
+    group = root / f"gofetch-benchmark-{os.getpid()}"
+    group.mkdir()
+    try:
+        (group / ("memory.limit_in_bytes" if version1 else "memory.max")).write_text(str(limit))
+        yield group
+    finally:
+        while (group / "cgroup.procs").read_text():
+            time.sleep(0.1)
+        group.rmdir()
 
 
 def free_port() -> int:

@@ -1,11 +1,13 @@
-"""The jobs that startup.py times, and their datasets: `startup_jobs.py NAME FOLDER` runs one.
+"""The jobs that commands.py times, and their datasets: `command_jobs.py NAME FOLDER` runs one.
 
 Each is its framework's usual recipe with a tiny model, and calls `batch` for every step of training.
 """
 
 import hashlib
+import itertools
 import json
 import os
+import runpy
 import sys
 import tempfile
 import time
@@ -16,6 +18,7 @@ from typing import Any
 import numpy as np
 
 DRAW = np.random.default_rng(0)
+REFERENCE = Path(os.environ.get("TORCHVISION_SOURCE", "vision"), "references/classification/train.py")
 Report = Callable[[Any], None]
 
 
@@ -120,11 +123,81 @@ def monai(root: Path, _: Path, batch: Report) -> None:
         batch(value.item())
 
 
+def make_reference(root: Path) -> None:
+    """Photos of ImageNet's usual size."""
+    from PIL import Image
+
+    for split, count in ("train", 1024), ("val", 128):
+        for i in range(count):
+            coarse = Image.fromarray(DRAW.integers(0, 256, (12, 16, 3), np.uint8)).resize((500, 375))
+            pixels = (np.asarray(coarse) + DRAW.integers(-28, 29, (375, 500, 1))).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(place(root / split / f"kind{i % 16:02d}" / f"{i:05d}.jpg"), quality=92)
+
+
+def reference(root: Path, scratch: Path, batch: Report) -> None:
+    """Runs torchvision's own script as it is."""
+    import torch
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    register_optimizer_step_post_hook(lambda optimizer, *_: batch(optimizer.param_groups[0]["params"][0].sum().item()))
+    torch.manual_seed(0)
+    flags = "--model=shufflenet_v2_x0_5 --device=cpu --epochs=2 --workers=2"
+    sizes = "--train-crop-size=96 --val-crop-size=96 --val-resize-size=104"
+    sys.argv = [str(REFERENCE), f"--data-path={root}", f"--output-dir={scratch}", *flags.split(), *sizes.split()]
+    sys.path.insert(0, str(REFERENCE.parent))
+    runpy.run_path(str(REFERENCE), run_name="__main__")
+
+
+def make_arrow(root: Path) -> None:
+    import datasets
+
+    datasets.Dataset.from_dict({"blob": [DRAW.bytes(32768) for _ in range(40_000)]}).save_to_disk(root)
+
+
+def arrow(root: Path, _: Path, batch: Report) -> None:
+    """A sleep stands for each step."""
+    import datasets
+    import torch
+
+    torch.manual_seed(0)
+    loader = torch.utils.data.DataLoader(datasets.load_from_disk(root), batch_size=32, shuffle=True, num_workers=2)
+    for rows in itertools.islice(loader, 500):
+        time.sleep(0.03)
+        batch([blob[::4096] for blob in rows["blob"]])
+
+
+def make_tokens(root: Path) -> None:
+    DRAW.integers(0, 1024, 600_000_000, np.uint16).tofile(place(root / "train.bin"))
+
+
+def tokens(root: Path, _: Path, batch: Report) -> None:
+    """Maps the file anew for each batch, as nanoGPT does."""
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(64, 2, 128, dropout=0, batch_first=True)
+    model = nn.Sequential(nn.Embedding(1024, 64), layer, nn.Linear(64, 1024))
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _step in range(800):
+        text = np.memmap(root / "train.bin", np.uint16, "r")
+        starts = torch.randint(len(text) - 129, (12,)).tolist()
+        windows = torch.from_numpy(np.stack([text[at : at + 129] for at in starts]).astype(np.int64))
+        optimizer.zero_grad()
+        (loss := nn.functional.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())).backward()
+        optimizer.step()
+        batch(loss.item())
+
+
 JOBS = {
+    "reference": (make_reference, reference),
     "ultralytics": (make_ultralytics, ultralytics),
     "imagefolder": (make_imagefolder, imagefolder),
     "monai": (make_monai, monai),
+    "arrow": (make_arrow, arrow),
+    "tokens": (make_tokens, tokens),
 }
+LARGER_THAN_MEMORY = "arrow", "tokens"
 
 
 def main(name: str, root: str) -> None:
