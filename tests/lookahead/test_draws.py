@@ -190,3 +190,30 @@ def test_a_stretch_of_each_samples_own_large_file_is_planned_by_range(far_jobs, 
     far_jobs.mount = mount(recordings, lookup=0.001, read=0.02, forget=False)
     reads = far_jobs.compare(body, "--cache-size", "20MB").summary["extents"]
     assert reads["bytes"] >= 0.6 * 80 * 32000 and far_jobs.mount.stats().total.bytes < 32e6, reads
+
+
+@pytest.mark.parametrize("start", ["random.randrange(file.getnframes() - 280_000)", "1000"], ids=["drawn", "fixed"])
+def test_a_short_recording_does_not_end_the_planning_of_ranges(far_jobs, mount, tmp_path, start):
+    """A stretch is over half of some, and others are small files."""
+    root, draw = tmp_path / "recordings", random.Random(0)
+    root.mkdir()
+    for i in range(48):
+        frames = {0: 300_000, 2: 300_000, 5: 540_000}.get(i % 12, 2_500_000 + 1000 * i)
+        with wave.open(str(root / f"{i:02d}{draw.getrandbits(48):x}.wav"), "wb") as file:
+            file.setparams((1, 2, 16000, 0, "NONE", ""))
+            file.writeframes(draw.randbytes(2 * frames))
+    body = f"""
+        import wave
+        FILES = sorted(blobs(".").files)
+
+        def get(i):
+            with wave.open(FILES[i]) as file:
+                file.setpos({start})
+                return file.readframes(280_000)[::1000]
+
+        train(DataLoader(Indexed(get, 48), 2, num_workers=1), every=1)
+    """
+    far_jobs.mount = mount(backdate(root), lookup=0.001, read=0.02, forget=False)
+    summary = far_jobs.compare(body, "--cache-size", "60MB").summary
+    (dataset,) = summary["datasets"]
+    assert dataset["missed_bytes"] < dataset["used_bytes"] / 4 < summary["extents"]["bytes"], summary["extents"]

@@ -85,8 +85,8 @@ class FileFinder(Watcher):
         """Whether some samples' first files have to be read to find the others."""
         self.obstacle = ""
         """The error with which a call failed before it opened anything."""
-        self.largest = 0
-        """The size of the largest file that a real call has opened."""
+        self.large_suffixes: set[bytes] = set()
+        """Those of the large files that real calls have opened."""
         self.real_bytes = 0
         """The room that all the real files which calls have opened take in the cache."""
         self._counted: set[bytes] = set()
@@ -101,7 +101,7 @@ class FileFinder(Watcher):
 
         There is none unless that sample has several small files, and gives them again so within the processor time.
         """
-        if not self._recipe.examples or self.largest >= LARGE:
+        if not self._recipe.examples or self.large_suffixes:
             return None
         (index, paths), began = self._recipe.examples[-1], time.thread_time()
         last = len(paths) - 1
@@ -182,7 +182,8 @@ class FileFinder(Watcher):
             self.real_bytes += size + mmap.PAGESIZE
         if self._probing or position >= self._real:
             recipe.keep(position, path, fd)
-            self.largest = max(self.largest, size)
+            if size >= LARGE:
+                self.large_suffixes.add(suffix_of(path))
         return fd
 
     def stand_in_for_stat(self, path: bytes) -> int | None:

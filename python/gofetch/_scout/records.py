@@ -3,7 +3,7 @@
 A sample runs on descriptors whose reads give zeros, and are recorded. A small read that is repeated is real, so a
 file's first sample runs until its reads stay the same: it has then read the header or index that it needs.
 To open each file would cost the scout as much as it costs the job. So a file that only one sample has named is taken
-to be read where the first two of its suffix both were.
+to be read where the first two large ones of its suffix both were.
 """
 
 import os
@@ -18,6 +18,7 @@ from .open_files import INDEX_READ, LARGE, Part, merge, take_touches
 _RERUNS = 4
 _TRIALS = 2  # files of one suffix
 _SUFFIX_LIMIT = 8
+_SMALL_LIMIT = 16  # files that are opened for a trial in vain
 
 
 class _File(NamedTuple):
@@ -47,6 +48,7 @@ class Records:
         self._named: set[bytes] = set()
         self._room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2, 16384)
         self._tried: dict[bytes, list[set[tuple[int, int]]]] = {}  # by suffix: each file's offsets and lengths
+        self._small = 0
         self._useless = False
         self.draws = False
         """Whether samples read at places that they draw."""
@@ -56,7 +58,7 @@ class Records:
 
     def parts(self, index: Any, paths: list[bytes]) -> list[Part]:
         """The ranges of a sample that opens these files."""
-        if self._useless or self._finder.largest < LARGE:
+        if self._useless or not self._finder.large_suffixes:
             return []
         own = [path for path in paths if path not in self._named]
         found = self._of_shared_files(index, [path for path in paths if path in self._named])
@@ -79,12 +81,15 @@ class Records:
             return set()
         tried = self._tried.setdefault(suffix, [])
         if len(tried) < _TRIALS and all(tried):
-            tried.append(self._try(index, path))
+            if file := self._open(path):
+                tried.append(self._try(index, path, file))
+            elif suffix in self._finder.large_suffixes and self._small < _SMALL_LIMIT:
+                self._small += 1  # a short recording says nothing of the long ones
+            else:
+                tried.append(set())
         return set.intersection(*tried) if len(tried) == _TRIALS else set()
 
-    def _try(self, index: Any, path: bytes) -> set[tuple[int, int]]:
-        if (file := self._open(path)) is None:
-            return set()
+    def _try(self, index: Any, path: bytes, file: _File) -> set[tuple[int, int]]:
         study = self._study(index, {path: file})
         os.close(file.fd)
         # A sample that has failed on zeros may go on to read all of a real file.

@@ -17,6 +17,11 @@ from .open_files import INDEX_READ, LARGE, Part, merge, take_touches
 
 _RERUNS = 4
 _RECENT = 64
+# Ranges are given up once samples in a row have read so much from files that they read nearly whole.
+# Less may be only some short recordings among long ones.
+_MOST_WHOLE = 8 * LARGE
+# A first file of at least this size may be a short one among large ones, so the sizes of a few more are asked for.
+_NEARLY_LARGE, _DOUBTS = LARGE // 8, 8
 
 
 class _File(NamedTuple):
@@ -51,6 +56,7 @@ class StandIns(Watcher):
         self._passing: list[int] = []  # descriptors that last for one run
         self._standing_for: dict[int, bytes] = {}  # by watch
         self._touched: list[Part] = []
+        self._whole, self._doubts = 0, _DOUBTS
         self._blank, self._real, self._by_folder, self._new = True, False, False, False
 
     def reads(self, code: Callable[[], object], again: Callable[[], object]) -> list[Part]:
@@ -87,7 +93,8 @@ class StandIns(Watcher):
                 break
         size = sum(file.size for file in self.paths.values() if file and file.watch >= 0)
         lengths = [length for _, _, length in self._touched]
-        if 0 in lengths or 2 * sum(lengths) >= size:  # it is mapped, or read nearly whole
+        self._whole = self._whole + sum(lengths) if 2 * sum(lengths) >= size else 0
+        if 0 in lengths or self._whole >= _MOST_WHOLE:  # a mapping has no length
             self._passing += (file.fd for file in (*self._own.values(), *self._recent.values()))
             self._blank, self._own, self._recent = False, {}, {}
             self._stand_ins = {place: file for place, file in self._stand_ins.items() if file.watch < 0}
@@ -114,6 +121,14 @@ class StandIns(Watcher):
         file = self._file_for(path)
         return None if isinstance(file, int) else file.fd
 
+    def _doubt(self, place: object, path: bytes) -> None:
+        """Lets a large file take a place over from a small one."""
+        first = self._stand_ins.get(place)
+        if self._doubts and self._blank and first is not None and _NEARLY_LARGE <= first.size < LARGE:
+            self._doubts -= 1
+            if (_size(path) or 0) >= LARGE:
+                self._stand_ins[place, "small"] = self._stand_ins.pop(place)
+
     def _file_for(self, path: bytes) -> _File | int:
         """The file that a path means in this run, or minus an error number."""
         if file := self._given.get(path) or self._own.get(path) or self._recent.get(path):
@@ -123,6 +138,7 @@ class StandIns(Watcher):
         frames = [frame for frame in self.callers() if frame.f_globals.get("__package__") != __package__]
         lines = tuple([(id(frame.f_code), frame.f_lineno) for frame in frames])
         place: object = suffix_of(path), lines, self._by_folder and os.path.dirname(path)
+        self._doubt(place, path)
         stand_in, unlike = self._stand_ins.get(place), False
         if stand_in is not None and stand_in.watch >= 0 and (size := _size(path)) is not None:
             if size < LARGE:
