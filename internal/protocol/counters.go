@@ -73,6 +73,7 @@ type DecodedCounters struct {
 	Sharing  atomic.Int64    // samples go to other machines, which need the files' digests
 
 	// What the job knows of itself.
+	Starts     atomic.Int64 // of programs with a loader: a daemon sees those of many jobs
 	Repeating  atomic.Int64 // a loader has begun a second epoch
 	EpochsLeft atomic.Int64 // after this one, or 0 if unknown
 	Length     atomic.Int64 // samples in its datasets, or 0 if unknown

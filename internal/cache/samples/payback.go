@@ -12,7 +12,7 @@ const mostLoss = 0.07
 // payback is what decoded samples have cost a job and brought it.
 type payback struct {
 	first   *[quantities]int64 // the reading as the job began
-	storing bool
+	starts  int64
 	elapsed time.Duration
 	// lost is the workers' time in storing, looking and copying back, less that of the decodes which they were spared.
 	lost   time.Duration
@@ -20,13 +20,13 @@ type payback struct {
 	paused bool  // the job is to store no more for now
 }
 
-// count takes in a reading. Storing comes to an end only when a daemon's next job begins.
-func (p *payback) count(reading *[quantities]int64, storing bool) {
-	if p.first == nil || p.storing && !storing {
-		*p = payback{first: reading}
+// count takes in a reading. Each job that has started has an account of its own.
+func (p *payback) count(reading *[quantities]int64, starts int64) {
+	if p.first == nil || starts != p.starts {
+		*p = payback{first: reading, starts: starts}
 	}
 	since := func(quantity int) time.Duration { return time.Duration(reading[quantity] - p.first[quantity]) }
-	p.storing, p.elapsed = storing, since(sumElapsed)
+	p.elapsed = since(sumElapsed)
 	p.lost = since(sumStoreTime) + since(sumMissTime) + since(sumHitTime) - since(sumSavedTime)
 }
 

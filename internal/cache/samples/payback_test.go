@@ -58,6 +58,17 @@ func TestAJobThatWillRepayStoringStoresAllAtOnceAndAnyLongOneGains(t *testing.T)
 	}
 }
 
+func TestADaemonsNextJobInheritsNoAllowance(t *testing.T) {
+	var account payback
+	account.count(&[quantities]int64{}, 1)
+	account.count(&[quantities]int64{sumElapsed: int64(time.Hour)}, 1)
+	account.count(&[quantities]int64{sumElapsed: int64(time.Hour)}, 2)
+	account.count(&[quantities]int64{sumElapsed: int64(time.Hour + 10*time.Second), sumStoreTime: int64(2 * time.Second)}, 2)
+	if account.affordsMore(advise.Costs{}, 0) {
+		t.Error("a job of 10 s that has spent 2 s on storing may store more")
+	}
+}
+
 func TestAJobThatHasOverspentStoresNoMoreButReadsWhatItHas(t *testing.T) {
 	k := keeperWith(t, nil)
 	c, now := k.counters, protocol.Now()

@@ -46,7 +46,7 @@ func (k *Keeper) divide(now int64) {
 	}
 	s.dividedAt = now
 	k.measureRoom()
-	s.payback.count(&reading, k.storing())
+	s.payback.count(&reading, k.counters.Starts.Load())
 	k.choose()
 	k.decideOnLooking()
 	k.dropUnused()

@@ -20,6 +20,7 @@ def epoch_begins(kind: type, length: int) -> None:
     if not _epochs:
         store.set_counter(abi_gen.REPEATING, 0)  # under a daemon, an earlier job may have set them
         store.set_counter(abi_gen.EPOCHS_LEFT, 0)
+        native.count(abi_gen.STARTS, 1)
         rank = os.environ.get("LOCAL_RANK", "")
         loops = max(int(rank) + 1, native.counter(abi_gen.LOOPS)) if rank.isdecimal() else 1
         store.set_counter(abi_gen.LOOPS, loops)
