@@ -15,6 +15,9 @@ import (
 // mostDatasetLines bounds the summary. Its JSON has all datasets.
 const mostDatasetLines = 3
 
+// leastMissed is the bytes that a few files must have taken from the source to be worth a line.
+const leastMissed = 10e6
+
 var reasons = map[string]string{
 	stats.Unforeseen:  "not fetched in time",
 	stats.InPart:      "too large to copy for what is read",
@@ -26,11 +29,12 @@ var reasons = map[string]string{
 
 // datasetLines describes those that matter: a manifest or a configuration file does not.
 func (s Summary) datasetLines() (lines []string) {
-	var opens, bytes int64
+	var opens, bytes, missed int64
 	for i := range s.Datasets {
 		opens, bytes = opens+s.Datasets[i].Opens, bytes+s.Datasets[i].UsedBytes+s.Datasets[i].FetchedBytes
+		missed += s.Datasets[i].MissedBytes
 	}
-	if s.Reason != "" && 20*opens < s.Opens {
+	if s.Reason != "" && 20*opens < s.Opens && missed < leastMissed {
 		return nil // a resting engine has met only these few files, which say nothing of the job's data
 	}
 	others := 0

@@ -57,8 +57,10 @@ func Summarize(status stats.Status, exitStatus int, seconds float64) Summary {
 		s.Reason = "--observe only watches"
 	case len(s.Notes) > 0:
 		s.Reason, s.Notes = s.Notes[0], s.Notes[1:]
-	case 100*s.Misses < s.Opens: // the kernel drops a few pages even where memory is plentiful
+	case s.Opens > 0 && s.Misses == 0:
 		s.Reason = "the data was in memory already"
+	case 100*s.Misses < s.Opens: // the kernel drops a few pages even where memory is plentiful
+		s.Reason = fmt.Sprintf("all but %s of %s opens found their data in memory already", humanize.Comma(s.Misses), humanize.Comma(s.Opens))
 	case s.Opens > 0:
 		s.Reason = "the job read its files before they could be fetched, or they had only just been written"
 	case s.Batches > 0 && s.Planned == 0:

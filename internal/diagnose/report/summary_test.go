@@ -54,17 +54,21 @@ func TestSummaries(t *testing.T) {
 }
 
 func TestAJobOnWarmDataIsDescribedThoughTheEngineRested(t *testing.T) {
-	got := printed(served(func(s *stats.Status) {
+	status := served(func(s *stats.Status) {
 		s.Totals = stats.Totals{
 			Hits: 998, Misses: 2, Batches: 100, WaitSeconds: 8, Job: stats.JobTotals{Seconds: 10, ReadingSeconds: 10},
 			Sums: stats.Sums{Samples: 1000, LoopSeconds: 10, StepSeconds: 2, WorkerSeconds: 20, SampleSeconds: 20, SampleCPUSeconds: 20},
 		}
 		s.Attached, s.Datasets = 3, []stats.Dataset{{File: "/data/7.jpg", Opens: 1, Served: 1, UsedBytes: 1e5}}
-	}))
+	})
 	want := "gofetch: ran 12.0 s: 2.0 s start-up, 0.0 s listing, 0.0 s waiting for data, 8.0 s decoding, 2.0 s computing\n" +
-		"gofetch: nothing was prefetched: the data was in memory already\ngofetch: bound by decoding: "
-	if !strings.HasPrefix(got, want) {
+		"gofetch: nothing was prefetched: all but 2 of 1,000 opens found their data in memory already\ngofetch: bound by decoding: "
+	if got := printed(status); !strings.HasPrefix(got, want) {
 		t.Errorf("got\n%swant\n%s", got, want)
+	}
+	status.Datasets = []stats.Dataset{{File: "/data/cold.h5", Opens: 1, UsedBytes: 1e9, LargeBytes: 1e9, MissedBytes: 1e9}}
+	if got := printed(status); !strings.Contains(got, "/data/cold.h5") {
+		t.Errorf("a large file that was read at the source is not named in\n%s", got)
 	}
 }
 
