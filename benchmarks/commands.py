@@ -124,6 +124,9 @@ def main() -> None:
         parser.error(f"there is no job named {min(unknown)}")
     if "reference" in names and not command_jobs.REFERENCE.is_file():
         parser.error(f"there is no {command_jobs.REFERENCE}: set TORCHVISION_SOURCE, or name other jobs than reference")
+    if set(names) & set(command_jobs.LARGER_THAN_MEMORY):
+        with memory_cgroup(1 << 30, options.cgroup):
+            pass  # a lack of rights is to show at once
     print("| job | run | first step ends, s | whole command, s | from the source, MB |\n" + "| --- " * 5 + "|")
     for name in names:
         for leg, runs in measure(name, options).items():

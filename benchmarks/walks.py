@@ -3,6 +3,7 @@
     make build && python benchmarks/walks.py
 
 Each run on slow storage has a cold mount and an empty cache, and must print what the local run printed.
+The bucket's bytes include its listings, and those of `nfs` only what files hold.
 """
 
 import argparse
