@@ -31,7 +31,7 @@ def python(code: str) -> list[str]:
 
 # Each runs in the dataset's folder.
 WALKS = {
-    "find -size": ["sh", "-c", "find tree -size +1k | wc -l"],
+    "find -size": ["sh", "-c", "find tree -type f -size +1k | wc -l"],
     "rglob, then stat": python("print(sum(path.stat().st_size for path in sorted((root / 'tree').rglob('*.bin'))))"),
     "grep -r": ["sh", "-c", "grep -rc text tree | wc -l"],
     "images and labels in threads": python(SCAN.format("Thread")),
