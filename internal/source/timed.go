@@ -51,7 +51,10 @@ func (t timed) Open(ctx context.Context, file *File) (Reader, error) {
 	} else if file.Stat.Size <= FileStripe {
 		first = cost.ReadSmall
 	}
-	return &timedReader{Reader: reader, timer: t.timer, meter: meter, name: name, object: file.IsObject(), first: first, next: -1}, nil
+	return &timedReader{
+		Reader: reader, timer: t.timer, meter: meter, name: name, first: first, next: -1,
+		object: file.IsObject(), paged: !IsURL(file.Real) && !Streams(file.Mount),
+	}, nil
 }
 
 type timedReader struct {
@@ -60,7 +63,9 @@ type timedReader struct {
 	meter  *cost.Meter
 	name   string
 	object bool
-	first  cost.Kind
+	// paged says that each read is a request, wherever it begins.
+	paged bool
+	first cost.Kind
 	// next is where the last read ended.
 	next int64
 }
@@ -97,17 +102,23 @@ type timedStream struct {
 	opening time.Duration
 	length  int64
 	run     cost.Run
+	// sampled says that its first read was cut short, to be timed.
+	sampled bool
 }
 
 func (s *timedStream) Read(data []byte) (int, error) {
-	r, began := s.reader, now()
+	r, next := s.reader, cost.ReadOn
+	if s.kind == cost.Read && r.paged && !s.sampled && len(data) > cost.SmallRead && r.meter.WantsSmallRead() {
+		data, next, s.sampled = data[:cost.SmallRead], cost.Read, true
+	}
+	began := now()
 	request := r.meter.Begin(s.kind, began)
 	n, err := s.ReadCloser.Read(data)
 	ended := now()
 	r.meter.End(request.Earlier(s.opening), ended, int64(n), false)
 	s.length -= int64(n)
 	s.run.Read(r.meter, began, ended, int64(n), s.length == 0)
-	s.kind, s.opening = cost.ReadOn, 0
+	s.kind, s.opening = next, 0
 	r.timer.Brought(r.name, int64(n))
 	return n, err
 }

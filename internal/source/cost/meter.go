@@ -9,6 +9,9 @@ import (
 // RoundTrip is the time from which a request has surely left this machine's memory.
 const RoundTrip = 100 * time.Microsecond
 
+// SmallRead is the size of the reads that WantsSmallRead asks for.
+const SmallRead = 4 << 10
+
 // Kind is a kind of request.
 type Kind uint8
 
@@ -48,6 +51,7 @@ type Meter struct {
 	reads   [sizeClasses]times
 	streams streams
 
+	smallReads      int // that WantsSmallRead has asked for
 	asking, reading int
 	countedTo       time.Duration
 	now, best       flow
@@ -113,6 +117,18 @@ func (m *Meter) Saw(kind Kind, took time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.record(kind, took, false)
+}
+
+// WantsSmallRead reports whether a large file's stream should begin with one. A large read's time does not show
+// how much of it was the round trip, which is all that a job pays for a page fault or a record.
+func (m *Meter) WantsSmallRead() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if max(m.smallReads, int(m.reads[0].count)) >= keptFirst {
+		return false
+	}
+	m.smallReads++
+	return true
 }
 
 // Probed records small reads that were made one at a time, to time the source.
