@@ -27,6 +27,7 @@ def test_ray_data(work, mount):
             import ray
             small = dict(num_cpus=2, object_store_memory=200 << 20, include_dashboard=False, log_to_driver=False)
             ray.init("local", **small, _temp_dir="{short}")
+            random.seed(0)  # Ray 2.53 draws its ports from this stream, and how often depends on the kernel's ports
             ray.data.DataContext.get_current().execution_options.preserve_order = True
             for dataset in ray.data.read_parquet(ROOT + "/tables"), ray.data.read_binary_files(ROOT + "/blobs"):
                 train(b"".join(batch["bytes"]) for batch in dataset.iter_batches(batch_size=8))
