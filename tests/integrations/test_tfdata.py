@@ -36,6 +36,7 @@ CASES = {
     "iterator_in_functions": Case(480),
     "loop_in_function": Case(2 * FILES),
     "pass_that_was_not_seen": Case(4 * FILES, 0.75),
+    "opens_that_were_not_counted": Case(FILES, 0.75),
     "other_reads_between": Case(384),
     "keras_fit": Case(2 * FILES),
     "mirrored": Case(2 * FILES),

@@ -147,6 +147,12 @@ def pass_that_was_not_seen(root):
 
 
 @case
+def opens_that_were_not_counted(root):
+    """Source code is not data, so its opens pass unseen, as the first few in a new folder do."""
+    loop(Dataset.from_tensor_slices([__file__] * 16 + names(root)).map(read).batch(2))
+
+
+@case
 def other_reads_between(root):
     batches = iter(shuffled(root).repeat().map(read).batch(2))
     others = Dataset.from_generator(lambda: names(root)[:8], output_signature=tf.TensorSpec([], tf.string)).map(read)

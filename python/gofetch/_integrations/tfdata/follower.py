@@ -15,6 +15,8 @@ _MESSAGE_ENTRIES = 1024
 _OFFSETS = (0, 1, -1, 2, -2, 3, 4)
 """How many passes the model's count may be off by. Those made inside a `tf.function` are not seen."""
 _OPENS_FOR_VERDICT, _VERDICTS = 6, 3
+_UNCOUNTED = 64
+"""How far the job may be past the count of its opens, which lacks those made before their folder was known."""
 _SEARCH_LIMIT = 1 << 17
 _NEVER = 1 << 62
 _UNFORESEEN = (
@@ -170,7 +172,7 @@ class Follower:
             if min(numbers.values(), default=0) < 0:
                 continue
             order = _Order(self._model, numbers)
-            order.extend(opens + self._model.width)
+            order.extend(opens + _UNCOUNTED + 2 * self._model.width)
             share, position = _locate(order.keys, opened, self._model.rows)
             if share > best and not order.run.unordered:
                 best, self._order, self._position, self._planned_at = share, order, position, position

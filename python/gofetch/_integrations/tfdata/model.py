@@ -334,10 +334,10 @@ def _evaluate(expression: Expression, element: Element) -> Any:
 
 
 def _at_once(dataset: Any) -> int:
-    """A negative setting is left to TensorFlow, which goes by the machine's cores."""
+    """A negative setting is left to TensorFlow, which goes by the machine's cores. So is a `map` with none."""
     cycle, calls = (vars(dataset).get(name) for name in ("_cycle_length", "_num_parallel_calls"))
     if (setting := calls if cycle is None else cycle) is None:
-        return 1
+        return _CORES if type(dataset).__name__ in _MAPS else 1
     number = _number(setting) if _number(setting) > 0 else _CORES
     # A parallel interleave opens two further cycles ahead.
     return 3 * number if "_prefetch_input_elements" in vars(dataset) else number
